@@ -1,11 +1,15 @@
 """A remembered plan is the one that a search would find."""
 
+import time
+from dataclasses import replace
+
 import pytest
 
 from support import stacks
 from support.planning import machine, request, versions
 from support.wheels import wheel
 from vinstall.environment.installed import read_installed
+from vinstall.index.client import IndexClient
 from vinstall.knowledge import codec
 from vinstall.model.index import IndexSettings
 from vinstall.model.plan import Policy
@@ -31,9 +35,9 @@ def ask(index, monkeypatch):
     index.add(*stacks.torch_stack("2.11.0", "13.0"), stacks.vllm("0.22.0", torch="2.11.0", cuda="13.0"))
     index.add(wheel("app", extras={"gpu": ["vllm", "lib"]}), wheel("lib", "1"), wheel("lib", "2"))
 
-    def ask(on=A100, venv=None, **policy):
+    def ask(on=A100, venv=None, links=None, **policy):
         steps, installed = _Steps(), read_installed([venv.site]) if venv else ()
-        planner = Planner(IndexSettings(index.url), steps)
+        planner = Planner(IndexSettings(index.url, find_links=(str(links),) if links else ()), steps)
         return planner.plan(
             request("app[gpu]"), [on], Policy(vendor_indexes=False, **policy), installed
         ), steps.searched
@@ -76,6 +80,46 @@ def test_whatever_could_change_the_plan_takes_a_new_search(ask, index, venv):
     assert versions(ask(venv=venv.put(wheel("lib", "1")))[0])["lib"] == "1"
     index.add(wheel("lib", "3"))
     assert versions(ask()[0])["lib"] == "3"
+
+
+def test_fresh_listings_are_not_read_again_until_one_is_replaced(ask, index, monkeypatch):
+    monkeypatch.setattr("vinstall.index.client._LIFETIME", 600)
+    read, real = [], IndexClient.listing
+    monkeypatch.setattr(IndexClient, "listing", lambda self, name: read.append(name) or real(self, name))
+    first = ask()[0]
+    read.clear()
+    assert _whole(ask()[0]) == _whole(first)
+    assert not read
+    index.add(wheel("lib", "3"))
+    with IndexClient(IndexSettings(index.url, refresh=True)) as client:
+        client.listing("lib")
+    assert versions(ask()[0])["lib"] == "3"
+
+
+def test_a_listing_that_has_expired_is_asked_for_again(ask, index, monkeypatch):
+    monkeypatch.setattr("vinstall.index.client._LIFETIME", 600)
+    ask()
+    index.add(wheel("lib", "3"))
+    later = time.time() + 601
+    monkeypatch.setattr("time.time", lambda: later)
+    assert versions(ask()[0])["lib"] == "3"
+
+
+def test_a_folder_or_another_index_is_always_looked_at(ask, index, tmp_path, monkeypatch):
+    monkeypatch.setattr("vinstall.index.client._LIFETIME", 600)
+    (folder := tmp_path / "links").mkdir()
+    ask()
+    assert versions(ask(links=folder)[0])["lib"] == "2"
+    newer = wheel("lib", "3")
+    (folder / newer.filename).write_bytes(newer.content)
+    assert versions(ask(links=folder)[0])["lib"] == "3"
+    assert versions(ask()[0])["lib"] == "2"
+
+
+def test_only_the_very_same_stack_has_the_same_origin(ask):
+    first, again, other = ask()[0].stack, ask()[0].stack, ask(on=machine())[0].stack
+    assert first.origin == again.origin != other.origin
+    assert replace(first, builds={}).origin is None
 
 
 def test_files_without_hashes_are_judged_every_time(ask, index):

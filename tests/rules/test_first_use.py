@@ -186,7 +186,7 @@ def test_a_sibling_takes_the_place_of_a_bare_name(on, sibling):
 
 
 def test_wanted_tells_required_from_tried():
-    needs = wanted(build(opener("libcublas.so.12", "libnccl.so.2", "libmpi.so.40"), requested=True))
+    needs = wanted(build(opener("libcublas.so.12", "libnccl.so.2", "libmpi.so.40")), requested=True)
     assert {soname: required for _, soname, required in needs} == {
         "libcublas.so.12": True,
         "libnccl.so.2": False,

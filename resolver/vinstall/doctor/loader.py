@@ -48,7 +48,11 @@ def system_libraries(stack: Stack, loader: Loader, inherited: Sequence[str] = ()
     held = set(map(os.path.basename, own))
     sonames = set()
     for build in stack:
-        needs = [(module, soname) for module, soname, _ in wanted(build) if "*" not in soname]
+        needs = [
+            (module, soname)
+            for module, soname, _ in wanted(build, requested=build.requested)
+            if "*" not in soname
+        ]
         needs += ((m, soname) for m in build.modules for soname in m.linked if is_torch_library(soname))
         for module, soname in needs if build.installed else ():
             found = loader.find(

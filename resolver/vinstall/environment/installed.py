@@ -21,7 +21,6 @@ from vinstall.knowledge.catalog import shipped_catalog
 from vinstall.knowledge.doctor import doctor_data
 from vinstall.model.facts import WheelFacts, content_digest, is_code, is_library
 from vinstall.model.metadata import Metadata, parse_metadata, requires_of_egg
-from vinstall.wheels.folder import read_modules
 
 _NOT_PACKAGES = ("build", "include", "third_party", "test", "tests", "node_modules", "__pycache__")
 
@@ -121,7 +120,7 @@ class InstalledDistribution:
         outline = WheelFacts(files)
         if shipped_catalog().can_skip(self.name, outline):
             return replace(outline, modules=())
-        return read_modules(self.root, outline)
+        return self._with_modules(outline)
 
     def _facts_from_folders(self) -> WheelFacts:
         """For a package whose modules no RECORD lists: look through its import packages."""
@@ -132,7 +131,12 @@ class InstalledDistribution:
             return WheelFacts(all_files=False)
         # Without digests, a shared `__init__.py` would look like a clash.
         libraries = {path: "" for path in files if is_library(path)}
-        return replace(read_modules(self.root, WheelFacts(files)), files=libraries)
+        return replace(self._with_modules(WheelFacts(files)), files=libraries)
+
+    def _with_modules(self, outline: WheelFacts) -> WheelFacts:
+        from vinstall.wheels.folder import read_modules
+
+        return read_modules(self.root, outline)
 
     @property
     def _top_level(self) -> list[str]:

@@ -7,9 +7,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from msgspec import Struct
 
 from vinstall.errors import InputError
 
@@ -41,8 +42,7 @@ print("\\n{_MARK}" + ascii(dict(
 """
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(Struct, frozen=True):
     python: Path
     prefix: Path
     site_dirs: tuple[Path, ...]

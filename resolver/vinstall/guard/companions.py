@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple, replace
 
 from packaging.version import Version
 
-from vinstall.index.cache import Cache, cache_directory
+from vinstall.index.cache import remembered
 from vinstall.knowledge.base import own_stamps
 from vinstall.knowledge.catalog import Entry, shipped_catalog
 from vinstall.knowledge.drivers import oldest_capabilities
@@ -17,9 +17,7 @@ from vinstall.model import facts
 from vinstall.model.plan import Constraint
 from vinstall.model.stack import Build, Stack
 from vinstall.model.target import Target
-from vinstall.rules.abi import admits_torch
-from vinstall.rules.flavor import cuda_major
-from vinstall.rules.judge import passes
+from vinstall.rules.flavor import admits_torch, cuda_major
 from vinstall.rules.known import catalog_build, known_build
 
 FORBIDDEN = "<0"
@@ -32,12 +30,12 @@ def bounds_beside(torch: Build, names: Sequence[str], targets: Sequence[Target])
     def bounds(beside: Build) -> Iterator[Constraint]:
         return (_beside(beside, name, targets) for name in names if _entries(name, targets))
 
-    stock = _as_released(torch, _first(targets))
-    if stock is None:
-        return list(bounds(torch))
-    return _cached(
-        (str(torch), str(stock), names), targets, lambda: bounds(replace(stock, version=torch.version))
-    )
+    def as_released() -> Iterable[Constraint]:
+        stock = _as_released(torch, _first(targets))
+        return bounds(replace(stock, version=torch.version)) if stock else ()
+
+    kind = torch.facts and (torch.facts.cuda, torch.facts.cxx11_abi)
+    return _cached((str(torch), kind, names), targets, as_released) or list(bounds(torch))
 
 
 def bounds_for_major(major: int, names: Sequence[str], targets: Sequence[Target]) -> list[Constraint]:
@@ -138,6 +136,8 @@ def _likeliest_partners(build: Build, torches: Sequence[Build]) -> list[Build]:
 
 
 def _passes(targets: Sequence[Target], build: Build, *others: Build) -> bool:
+    from vinstall.rules.judge import passes
+
     stack = Stack.of([replace(build, requested=True), *others], complete=False, planned=True)
     return passes(targets, stack, build.name)
 
@@ -154,12 +154,9 @@ def _range(fitting: Sequence[Version], entries: Sequence[Entry], open_above: boo
 
 
 def _cached(
-    question: object, targets: Sequence[Target], answer: Callable[[], Iterator[Constraint]]
+    question: object, targets: Sequence[Target], answer: Callable[[], Iterable[Constraint]]
 ) -> list[Constraint]:
     """Judging a few hundred releases takes longer than a whole warm plan."""
     kinds = sorted({repr(replace(target, label="")) for target in targets})
-    cache, key = Cache(cache_directory()), repr((question, kinds, own_stamps()))
-    if (stored := cache.get(_BUCKET, key)) is None:
-        stored = [(each.name, each.specifier, each.reason) for each in answer()]
-        cache.put(_BUCKET, key, stored)
-    return [Constraint(*fields) for fields in stored]
+    key = repr((question, kinds, own_stamps()))
+    return [Constraint(*fields) for fields in remembered(_BUCKET, key, lambda: list(map(astuple, answer())))]

@@ -17,7 +17,7 @@ from vinstall.model.specifiers import UNKNOWN_VERSION, specifier
 from vinstall.model.stack import Build, Stack
 from vinstall.model.target import Target
 from vinstall.rules.flavor import is_gpu_build, stack_major, torch_of
-from vinstall.rules.gpu_code import dropped_gpus
+from vinstall.rules.hardware import dropped_gpus
 
 Pin = Literal["all", "gpu"]
 _FLAVORED_WHEEL = re.compile(r"https?://\S*(/|\+|%2[Bb])cu\d\d\S*\.whl")

@@ -12,7 +12,7 @@ from typing import Any
 
 from vinstall.errors import InputError
 from vinstall.index import links, listing
-from vinstall.index.cache import Cache, cache_directory
+from vinstall.index.cache import Cache, are_unchanged, cache_directory
 from vinstall.index.config.uv import ranked_index
 from vinstall.index.hashes import with_url_hash
 from vinstall.index.listing import Release
@@ -27,8 +27,8 @@ Rows = list[tuple[Any, ...]]
 
 # PyPI's own lifetime for a listing; a server may ask for less.
 _LIFETIME = 600
-# Its name changes with the shape of its records.
-_LISTINGS = "listings"
+# Each name changes with the shape of its records.
+_LISTINGS, _CLAIMS = "listings", "claims-1"
 
 
 class IndexClient:
@@ -42,6 +42,9 @@ class IndexClient:
         self.budget = Budget(settings.scan_budget)
         self.used_stored_listing = False
         """Some listing came from the cache unchecked, so it may lack the latest upload."""
+        self._pages = Cache(cache_directory())
+        self._expiries: list[float] = []
+        """Of every page that was read. A folder may change at any moment, so it counts as expired."""
 
     def __enter__(self) -> IndexClient:
         return self
@@ -71,6 +74,19 @@ class IndexClient:
             return self._project_page(index, name, ranked_index(index).absent) or []
 
         return self.tasks.get(("listing", name, index), read)
+
+    def vouch(self, claim: str) -> None:
+        """Record that `claim` is true of the listings that were read so far."""
+        if self._expiries and (expires := min(self._expiries)):
+            self.cache.put(_CLAIMS, f"{claim} {self.settings}", (expires, self._pages.checksums.copy()))
+
+    def still_holds(self, claim: str) -> bool:
+        """Whether it was vouched for, and the same listings would be used again. This is faster than reading them."""
+        expires, checksums = self.cache.get(_CLAIMS, f"{claim} {self.settings}") or (0.0, {})
+        return bool(checksums) and self._may_use(expires) and are_unchanged(checksums)
+
+    def _may_use(self, expires: float) -> bool:
+        return self.settings.offline or (0 < expires - time.time() <= _LIFETIME and not self.settings.refresh)
 
     def open(self, file: IndexFile) -> AbstractContextManager[Bytes]:
         source = open_bytes(self.http, file, self.budget, self.progress)
@@ -120,7 +136,7 @@ class IndexClient:
         if root := local_path(index):
             if not root.is_dir() and index == self.settings.index_url:
                 raise NetworkError(f"the index {index} does not exist", "Check --index-url.")
-            rows = _local_rows(root / name)
+            rows = self._folder(root / name)
             return listing.group(name, rows) if rows or (root / name).is_dir() else None
         stored = self._page(f"{index.rstrip('/')}/{name}/", name, absent)
         return None if stored is None else list(map(Release._make, stored))
@@ -128,7 +144,7 @@ class IndexClient:
     def _linked_releases(self, location: str, name: str) -> list[Release] | None:
         def read() -> Rows:
             if path := local_path(location):
-                return _local_rows(path, prefer_page=False)
+                return self._folder(path, prefer_page=False)
             if links.filename_of(location).endswith(links.ARCHIVE_SUFFIXES):
                 file = IndexFile(links.filename_of(location), links.absolute(location, ""))
                 return [tuple(with_url_hash(file, location))]
@@ -137,17 +153,21 @@ class IndexClient:
         files = self.tasks.get(("links", location), lambda: listing.by_project(read()))
         return listing.group(name, files.get(name, ())) or None
 
+    def _folder(self, path: Path, *, prefer_page: bool = True) -> Rows:
+        self._expiries.append(0.0)
+        return _local_rows(path, prefer_page=prefer_page)
+
     def _page(self, url: str, project: str | None, absent: tuple[int, ...] | None) -> Rows | None:
         """A project's releases, or a page of links' files.
 
         None for a status in `absent`. Without that list, for whatever seems to say "not here".
         """
         key = f"{redact(url)} {absent}"
-        record = self.cache.get(_LISTINGS, key)
+        record = self._pages.get(_LISTINGS, key)
         expires, etag, stored = record or (0.0, None, None)
         content: Rows | None = stored
-        fresh = 0 < expires - time.time() <= _LIFETIME and not self.settings.refresh
-        if record and (fresh or self.settings.offline):
+        if record and self._may_use(expires):
+            self._expiries.append(expires)
             self.used_stored_listing = True
             return content
         reply = self.http.get(url, {"Accept": listing.ACCEPT, **({"If-None-Match": etag} if etag else {})})
@@ -158,7 +178,8 @@ class IndexClient:
         elif reply.status != 304 or not record:
             raise self.http.refusal(reply.url, reply.status)
         etag = reply.headers.get("ETag", etag if reply.status == 304 else None)
-        self.cache.put(_LISTINGS, key, (time.time() + _lifetime(reply.headers), etag, content))
+        self._expiries.append(expires := time.time() + _lifetime(reply.headers))
+        self._pages.put(_LISTINGS, key, (expires, etag, content))
         return content
 
     def _seems_absent(self, url: str, reply: Reply) -> bool:

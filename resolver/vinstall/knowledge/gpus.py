@@ -159,6 +159,8 @@ def _tidy(text: str) -> str:
 
 
 def _model_of(name: str) -> _Model | None:
+    if model := _listed(name):
+        return model
     models = _matches(name) if len(name) <= _LONGEST_NAME else []
     return models[0] if len({model.capability for model in models}) == 1 else None
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.requirements import Requirement
@@ -19,6 +20,9 @@ from vinstall.model.specifiers import UNKNOWN_VERSION
 
 if TYPE_CHECKING:
     from vinstall.environment.installed import InstalledDistribution
+
+# The smallest lock file of a GPU stack, that of torch, is five times as long.
+LONGEST_PLAIN_REQUEST = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +74,8 @@ class Stack:
     """Lists the torch releases that an extension may have been built for, newest first; by default the catalog's."""
     flavor: Flavor | None = None
     """The CUDA that additions should be for, where the builds leave that open."""
+    origin: str | None = field(default=None, init=False)
+    """Names this very content, as a key for what is derived from it. A changed copy has none."""
 
     @classmethod
     def of(
@@ -85,6 +91,11 @@ class Stack:
         by_name = {build.name: build for build in sorted(builds, key=lambda build: build.name)}
         return cls(by_name, complete, frozenset(system_libraries), planned, torch_history, flavor)
 
+    def with_origin(self, origin: str) -> Stack:
+        named = replace(self)
+        object.__setattr__(named, "origin", origin)
+        return named
+
     def __iter__(self) -> Iterator[Build]:
         return iter(self.builds.values())
 
@@ -93,6 +104,24 @@ class Stack:
 
     def get(self, name: str) -> Build | None:
         return self.builds.get(name)
+
+    @cached_property
+    def required(self) -> dict[str, list[tuple[Build, Requirement]]]:
+        """Who requires each name, and how."""
+        parents: dict[str, list[tuple[Build, Requirement]]] = {}
+        for build in self:
+            for requirement in build.requires:
+                if (name := canonicalize_name(requirement.name)) != build.name:
+                    parents.setdefault(name, []).append((build, requirement))
+        return parents
+
+    @cached_property
+    def _is_lock_file(self) -> bool:
+        return sum(build.requested for build in self) > max(LONGEST_PLAIN_REQUEST, 0.9 * len(self.builds))
+
+    def stands_alone(self, build: Build) -> bool:
+        """Whether it is wanted for its own sake. A lock file requests everything, even mere dependencies."""
+        return build.requested and not (self._is_lock_file and build.name in self.required)
 
     def closure_of(self, *builds: Build) -> list[Build]:
         """These builds, and all that they require, however indirectly."""

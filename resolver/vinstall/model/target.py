@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -100,3 +101,8 @@ class Target:
             return True
         floor = drivers.floor(major)
         return bool(self.driver and floor and self.driver.at_least(floor))
+
+
+def common_majors(targets: Sequence[Target]) -> set[int]:
+    """The CUDA majors that every target runs."""
+    return set.intersection(*(target.cuda_majors for target in targets))

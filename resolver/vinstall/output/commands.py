@@ -7,10 +7,10 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import Struct
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -36,8 +36,7 @@ Command = list[str]
 GENERATED_FOLDER = "vinstall-wheels"
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     """What an output needs to know besides the plan."""
 
     settings: IndexSettings
@@ -46,7 +45,7 @@ class Context:
     header: tuple[str, ...] = ()
     """The request, the target, the flavor, and the command that makes the file again."""
     environment: Environment | None = None
-    installed: Mapping[str, Version] = field(default_factory=dict)
+    installed: Mapping[str, Version] = {}
     generated: tuple[GeneratedWheel, ...] = ()
     plain_files: tuple[str, ...] = ()
     """The files of -r, where an installer can be given them in place of their lines."""

@@ -60,10 +60,12 @@ def check_replaceable(path: Path, *, force: bool) -> None:
         return
     try:
         with open(path, "rb") as file:
-            beginning = decode_text(file.read(4096))
+            start = file.read(4096)
     except OSError:
-        beginning = "unreadable"
-    if beginning and not written_by_vinstall(beginning):
+        start = b"unreadable"
+    if start.startswith(SIGNATURE.encode()):
+        return
+    if (beginning := decode_text(start)) and not written_by_vinstall(beginning):
         raise InputError(
             f"{path} exists, and vinstall did not write it",
             "Give -o another name, or --force to replace it. To obey it as well, add -c with its name.",

@@ -16,12 +16,15 @@ _MARK = "# Checksum of the lines above: "
 def write_keeping_edits(path: Path, text: str) -> Path | None:
     """Write `text` and its checksum. Where the old file may have been edited, return the copy that is kept of it."""
     old = path.read_bytes() if path.is_file() else b""
-    kept = None
-    if _may_be_edited(decode_text(old), text):
+    new, kept = f"{text}{_MARK}{_checksum(text)}\n".encode(), None
+    if old == new:
+        path.touch()
+        return None
+    if old and _may_be_edited(decode_text(old), text):
         names = (path.with_name(f"{path.name}.edited{number or ''}") for number in count())
         kept = next(name for name in names if not os.path.lexists(name))
         kept.write_bytes(old)
-    write_atomic(path, f"{text}{_MARK}{_checksum(text)}\n")
+    write_atomic(path, new)
     return kept
 
 

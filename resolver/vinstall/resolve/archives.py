@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from vinstall.index.urls import local_path
-from vinstall.knowledge.libraries import framework
-from vinstall.knowledge.recipes import BUILD_RECORD, has_recipe, recipe_for
+from vinstall.knowledge.recipes import has_recipe, recipe_for
 from vinstall.model.findings import Finding
 from vinstall.model.flavor import Flavor
 from vinstall.model.plan import Policy, SourceBuild
@@ -21,9 +19,6 @@ from vinstall.rules.flavor import is_known_gpu_name, torch_of
 from vinstall.runtime.compiler import architectures, cuda_for
 from vinstall.text import listing
 from vinstall.wheels.store import FactStore
-
-if TYPE_CHECKING:
-    from vinstall.environment.installed import InstalledDistribution
 
 # The subjects of a finding that --allow-source would end; and of one whose release has no wheel for any platform.
 NEEDS_CONSENT, SOURCE_ONLY = "allow-source", "source-only"
@@ -94,15 +89,6 @@ class Archives:
             yield SourceBuild(
                 candidate.name, candidate.version, torch.version if torch else None, toolkit, codes
             )
-
-
-def built_here(installed: Iterable[InstalledDistribution]) -> Iterator[str]:
-    """The extensions that vinstall compiled. Building one again for another torch needs no new consent."""
-    for each in installed:
-        if framework() in each.metadata.required_names() and any(
-            path.endswith(BUILD_RECORD) for path in each.record()
-        ):
-            yield each.name
 
 
 def is_too_far_back(candidate: Candidate, lost: Candidate) -> bool:

@@ -6,12 +6,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Protocol
 
 from packaging.version import Version
 
 from vinstall.index import listing
-from vinstall.index.client import IndexClient
 from vinstall.index.listing import Release
 from vinstall.knowledge.recipes import has_recipe
 from vinstall.model.findings import Finding
@@ -19,40 +17,13 @@ from vinstall.model.flavor import parse_label
 from vinstall.model.index import IndexFile
 from vinstall.model.plan import Policy, Request
 from vinstall.resolve.candidates import Candidate, Platform
+from vinstall.resolve.sources import CandidateSource, VendorBuilds
 
 # One public version with its local builds, such as 2.10.0 and 2.10.0+cu126.
 Slot = Sequence[Release]
 Admits = Callable[[Version], bool]
 _DIGITS = re.compile(r"\d+")
 _NO_REQUEST, _NO_POLICY = Request(), Policy()
-
-
-class CandidateSource(Protocol):
-    """Where builds come from: the user's indexes, the vendors' or the catalog."""
-
-    def listing(self, name: str) -> list[Release]:
-        """A project's releases, the most preferred first."""
-
-
-class VendorBuilds(CandidateSource, Protocol):
-    def builds(self, name: str, version: Version) -> list[IndexFile]:
-        """What they keep under one release's own address. Asked only when the other builds have lost."""
-
-
-class UserIndexes:
-    """The user's indexes as a `CandidateSource`, with a lock's files and each package's own index in their place."""
-
-    def __init__(self, client: IndexClient, request: Request) -> None:
-        self._client, self._request = client, request
-        self.seen: dict[str, list[Release]] = {}
-        """Every listing that was asked for."""
-
-    def listing(self, name: str) -> list[Release]:
-        if name in self._request.files:
-            return listing.group(name, self._request.files[name])
-        index = self._request.indexes.get(name)
-        self.seen[name] = self._client.listing_at(index, name) if index else self._client.listing(name)
-        return self.seen[name]
 
 
 class PackageFinder:

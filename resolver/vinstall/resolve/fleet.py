@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 
+from msgspec import Struct
 from packaging.version import Version
 
 from vinstall.errors import UnfinishedError
@@ -19,8 +19,7 @@ PlanFor = Callable[[Targets], Plan]
 _ABSENT = Version("0")
 
 
-@dataclass(frozen=True)
-class Fleet:
+class Fleet(Struct, frozen=True):
     laggards: Targets = ()
     without_them: Plan | None = None
     """What the other machines would get."""

@@ -13,21 +13,20 @@ from packaging.version import Version
 from vinstall.errors import UnfinishedError
 from vinstall.index.client import IndexClient
 from vinstall.knowledge.libraries import framework
-from vinstall.knowledge.recipes import has_recipe
 from vinstall.model.findings import CODES, Finding, failing
 from vinstall.model.flavor import Flavor
 from vinstall.model.plan import Plan, Policy, Request
 from vinstall.model.platform import marker_environment
 from vinstall.model.stack import Stack
-from vinstall.model.target import Target
+from vinstall.model.target import Target, common_majors
 from vinstall.model.versions import DriverVersion
 from vinstall.resolve.additions import siblings, with_siblings
 from vinstall.resolve.archives import NEEDS_CONSENT, asking_consent
 from vinstall.resolve.candidates import Candidate, Platform
 from vinstall.resolve.clock import Clock
-from vinstall.resolve.finder import PackageFinder, UserIndexes, VendorBuilds
-from vinstall.resolve.memory import Memory
-from vinstall.resolve.preparer import Preparer, common_majors
+from vinstall.resolve.finder import PackageFinder
+from vinstall.resolve.preparer import Preparer
+from vinstall.resolve.sources import UserIndexes, VendorBuilds
 from vinstall.rules.flavor import is_known_gpu_name, stack_major
 from vinstall.rules.installed import installed_build
 from vinstall.text import listing
@@ -57,18 +56,15 @@ class Job:
         self._platform, self._clock = Platform(self.targets), Clock()
         self._chose_major = self._passed_prereleases = False
 
-    def first(self) -> Plan:
-        """The best plan from the user's indexes. It is remembered until anything that it came from changes."""
-        memory = Memory(self._preparer(self.request, None, self._first_flavor), self.source, self.installed)
-        if plan := memory.recall():
-            return plan
-        plan = self.best(None)
-        # A recipe's requirements follow the major, which only a search settles.
-        is_plain = not any(
-            build.file and not build.file.is_wheel and has_recipe(build.name) for build in plan.builds
-        )
-        memory.keep(plan, is_repeatable=is_plain and all(each.is_repeatable for each in self.preparers))
-        return plan
+    @cached_property
+    def first_preparer(self) -> Preparer:
+        """One like that of the first search, to read more of a plan that was recalled."""
+        return self._preparer(self.request, None, self._first_flavor)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the same listings would lead its searches so far to the same plans."""
+        return all(each.is_repeatable for each in self.preparers)
 
     def best(self, vendors: VendorBuilds | None) -> Plan:
         """The best plan over these sources.

@@ -21,12 +21,11 @@ from vinstall.model.metadata import Metadata
 from vinstall.model.plan import Policy, Request
 from vinstall.model.platform import marker_environment
 from vinstall.model.specifiers import pins_exactly
-from vinstall.model.stack import Build, Stack, TorchRelease
-from vinstall.model.target import Target
+from vinstall.model.stack import LONGEST_PLAIN_REQUEST, Build, Stack, TorchRelease
+from vinstall.model.target import Target, common_majors
 from vinstall.resolve.archives import Archives, unsupported_gpus
 from vinstall.resolve.candidates import Candidate
 from vinstall.resolve.finder import PackageFinder
-from vinstall.rules.case import LONGEST_PLAIN_REQUEST
 from vinstall.rules.flavor import against_flavor, is_gpu_build, is_known_gpu_name
 from vinstall.rules.installed import installed_build
 from vinstall.rules.judge import judge
@@ -194,7 +193,7 @@ class Preparer:
     def stack(self, builds: Iterable[Build], *, complete: bool) -> Stack:
         complete = complete and not self.policy.no_deps
         return Stack.of(
-            builds, complete=complete, planned=True, torch_history=self._torch_history, flavor=self._flavor
+            builds, complete=complete, planned=True, torch_history=self.torch_history, flavor=self._flavor
         )
 
     def judge(self, builds: Iterable[Build], *, complete: bool) -> tuple[Stack, list[Finding]]:
@@ -260,7 +259,7 @@ class Preparer:
         # Reading a vendor's torch only to date an extension is not worth a gigabyte.
         return (candidate for candidate in candidates if not (candidate.is_source or candidate.vendor))
 
-    def _torch_history(self) -> Iterator[TorchRelease]:
+    def torch_history(self) -> Iterator[TorchRelease]:
         for candidate in self._torch_wheels():
             at_hand = str(candidate.version) in self._asked_releases or self._store.entry(candidate.artifact)
             facts = partial(self._store.facts, candidate.artifact) if at_hand else None
@@ -274,8 +273,3 @@ class Preparer:
             else self._store.entry(candidate.artifact)
         )
         return entry.uploaded if entry else candidate.released
-
-
-def common_majors(targets: Sequence[Target]) -> set[int]:
-    """The CUDA majors that every target runs."""
-    return set.intersection(*(target.cuda_majors for target in targets))

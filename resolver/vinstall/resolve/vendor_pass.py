@@ -21,8 +21,8 @@ from vinstall.model.flavor import Flavor
 from vinstall.model.index import IndexFile
 from vinstall.model.plan import Plan, Rejection
 from vinstall.model.stack import Build, Stack
-from vinstall.resolve.finder import VendorBuilds
-from vinstall.resolve.preparer import common_majors
+from vinstall.model.target import common_majors
+from vinstall.resolve.sources import VendorBuilds
 from vinstall.rules.flavor import cuda_major, stack_flavor
 from vinstall.runtime.compiler import prebuilt_kernels, prebuilt_note
 from vinstall.text import listing

@@ -18,7 +18,7 @@ from vinstall.model.platform import dotted
 from vinstall.model.stack import Build, TorchRelease
 from vinstall.model.versions import days_between
 from vinstall.rules.case import Case
-from vinstall.rules.flavor import cuda_major, cuda_needs, is_torch, library_major
+from vinstall.rules.flavor import admits_torch, cuda_major, cuda_needs, is_torch, library_major
 from vinstall.text import listing
 
 Minor = tuple[int, ...]
@@ -192,11 +192,6 @@ def built_for_other_torch(case: Case, build: Build) -> Finding | None:
         others=(torch.name,),
         actions=(_pin_minor(torch, minor),),
     )
-
-
-def admits_torch(build: Build, version: Version) -> bool:
-    bounds = (r.specifier for r in build.requires if canonicalize_name(r.name) == framework())
-    return all(bound.contains(version, prereleases=True) for bound in bounds)
 
 
 def _infer_minor(case: Case, build: Build, tied: Sequence[Module]) -> Minor | Version | None:

@@ -30,9 +30,6 @@ from vinstall.rules.flavor import (
 from vinstall.rules.known import applicable
 from vinstall.rules.opened import Opened, must_open
 
-# The smallest lock file of a GPU stack, that of torch, is five times as long.
-LONGEST_PLAIN_REQUEST = 5
-
 
 class Case:
     def __init__(
@@ -63,31 +60,12 @@ class Case:
         return list(filter(is_gpu_build, self.stack))
 
     @cached_property
-    def required(self) -> dict[str, list[tuple[Build, Requirement]]]:
-        """Who requires each name, and how."""
-        parents: dict[str, list[tuple[Build, Requirement]]] = {}
-        for build in self.stack:
-            for requirement in build.requires:
-                if (name := canonicalize_name(requirement.name)) != build.name:
-                    parents.setdefault(name, []).append((build, requirement))
-        return parents
-
-    @cached_property
-    def _is_lock_file(self) -> bool:
-        requested = sum(build.requested for build in self.stack)
-        return requested > max(LONGEST_PLAIN_REQUEST, 0.9 * len(self.stack.builds))
-
-    def stands_alone(self, build: Build) -> bool:
-        """Bounds for its own sake. A lock file requests everything, and must fare as the request behind it."""
-        return build.requested and not (self._is_lock_file and build.name in self.required)
-
-    @cached_property
     def leading(self) -> set[Build]:
         """What the requested packages reach the GPU through, for those that do not have torch for it."""
         roots = (
             b
             for b in self.stack
-            if self.stands_alone(b) or (self.stack.complete and b.name not in self.required)
+            if self.stack.stands_alone(b) or (self.stack.complete and b.name not in self.stack.required)
         )
         closures = (self.stack.closure_of(root) for root in roots)
         return {build for closure in closures if self.torch not in closure for build in closure}
@@ -95,7 +73,7 @@ class Case:
     def opened(self, build: Build) -> Opened | None:
         """What a build must open at run time; None where nobody is likely to use the GPU through it."""
         if build not in self._opened:
-            opened = must_open(build, self.knowledge, requested=self.stands_alone(build))
+            opened = must_open(build, self.knowledge, requested=self.stack.stands_alone(build))
             applies = all(self._applies(half, build) for half in opened.halves.values())
             self._opened[build] = opened if self.wants_gpu and applies else None
         return self._opened[build]
@@ -104,7 +82,7 @@ class Case:
         if not self.is_on(half.arch) or half.unless & build.extras:
             return False
         return (
-            self.stands_alone(build)
+            self.stack.stands_alone(build)
             or half.when == "always"
             or (half.when == "leading" and build in self.leading)
         )
@@ -117,7 +95,9 @@ class Case:
         """Whether it goes on where its GPU modules cannot run, and that is enough for whoever wants it."""
         optional = self.roles.optional_modules(build)
         covered = optional and all(module in optional for module in filter(touches_gpu, build.modules))
-        return bool(covered) and (self.roles.of(build.name).has_fallback or not self.stands_alone(build))
+        return bool(covered) and (
+            self.roles.of(build.name).has_fallback or not self.stack.stands_alone(build)
+        )
 
     @cached_property
     def anchor(self) -> Build | None:
@@ -126,7 +106,7 @@ class Case:
             return self.torch
         return min(
             filter(self._shared_major, self.stack),
-            key=lambda build: not self.stands_alone(build),
+            key=lambda build: not self.stack.stands_alone(build),
             default=None,
         )
 
@@ -154,7 +134,9 @@ class Case:
     @cached_property
     def _shared_libraries(self) -> frozenset[str]:
         # A copy beside some other package's extension is out of the loader's reach.
-        shared = (b for b in self.stack if is_torch(b) or self.stands_alone(b) or _holds_only_libraries(b))
+        shared = (
+            b for b in self.stack if is_torch(b) or self.stack.stands_alone(b) or _holds_only_libraries(b)
+        )
         return self.system_libraries.union(*(b.facts.libraries for b in shared if b.facts))
 
     @cached_property
@@ -213,7 +195,7 @@ class Case:
         return modules
 
     def pinned_by(self, build: Build) -> Build | None:
-        parents = self.required.get(build.name, ())
+        parents = self.stack.required.get(build.name, ())
         return next((parent for parent, requirement in parents if pins_exactly(requirement.specifier)), None)
 
 

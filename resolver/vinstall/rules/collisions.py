@@ -207,4 +207,4 @@ def _belongs(case: Case, build: Build) -> tuple[bool, bool, bool, int]:
     """Of two that clash, the lesser is the one to remove."""
     major = cuda_major(build)
     runs = not major or all(target.runs_cuda(major) is not False for target in case.targets)
-    return major == case.torch_major, runs, build.name in case.required, major or 0
+    return major == case.torch_major, runs, build.name in case.stack.required, major or 0

@@ -13,7 +13,7 @@ from vinstall.rules.flavor import is_torch, links_torch
 
 
 def requirements_hold(case: Case) -> Iterator[Finding]:
-    for name, parents in case.required.items():
+    for name, parents in case.stack.required.items():
         build = case.stack.get(name)
         for parent, requirement in parents:
             if build is None and not case.stack.complete:
@@ -40,7 +40,7 @@ def requirements_hold(case: Case) -> Iterator[Finding]:
 def _severity(case: Case, parent: Build, build: Build | None) -> Severity:
     """Most broken bounds in an existing environment do no harm. Another torch minor under an extension does."""
     if build and is_torch(build) and not build.version.is_prerelease:
-        bounds = [r.specifier for other, r in case.required[build.name] if other is parent]
+        bounds = [r.specifier for other, r in case.stack.required[build.name] if other is parent]
         patches = [f"{build.version.major}.{build.version.minor}.{patch}" for patch in range(4)]
         same_minor = any(all(bound.contains(patch) for bound in bounds) for patch in patches)
         if not same_minor and (any(map(links_torch, parent.modules)) or _is_unread_extension(case, parent)):
@@ -62,7 +62,7 @@ def torch_extras(case: Case) -> Iterator[Finding]:
         if not (
             build.metadata
             and torch.name in build.metadata.extras
-            and (is_enforced or case.stands_alone(build))
+            and (is_enforced or case.stack.stands_alone(build))
         ):
             continue
         lines = (

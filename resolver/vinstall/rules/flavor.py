@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
 from vinstall.knowledge.base import shipped_knowledge
 from vinstall.knowledge.drivers import toolkit_of_ptx
 from vinstall.knowledge.libraries import (
@@ -75,6 +78,11 @@ def is_torch(build: Build) -> bool:
 
 def torch_of(stack: Stack) -> Build | None:
     return stack.get(framework()) or next(filter(is_torch, stack), None)
+
+
+def admits_torch(build: Build, version: Version) -> bool:
+    bounds = (r.specifier for r in build.requires if canonicalize_name(r.name) == framework())
+    return all(bound.contains(version, prereleases=True) for bound in bounds)
 
 
 def library_major(build: Build) -> tuple[str, int] | None:

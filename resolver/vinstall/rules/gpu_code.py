@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
 from vinstall.knowledge import drivers
 from vinstall.knowledge.gpus import runs_older_code
-from vinstall.knowledge.libraries import DroppedGpus, cuda_library, libraries
+from vinstall.knowledge.libraries import cuda_library
 from vinstall.model.actions import Action
 from vinstall.model.facts import Module, families
 from vinstall.model.findings import Finding, Severity
@@ -20,6 +20,7 @@ from vinstall.model.versions import Capability, CudaVersion
 from vinstall.rules.case import Case
 from vinstall.rules.driver import describe_driver, upgrade
 from vinstall.rules.flavor import cuda_major, is_runtime, is_torch, library_major, touches_gpu
+from vinstall.rules.hardware import dropped_gpus
 from vinstall.rules.loading import load_errors
 
 Fit = Literal["runs", "ptx-too-new", "no-code"]
@@ -51,17 +52,17 @@ def fit(module: Module, gpu: Gpu, machine: Target, toolkit: CudaVersion | None =
 
 
 def gpu_code(case: Case) -> Iterator[Finding]:
-    for build in dict.fromkeys([*case.gpu_builds, *filter(case.stands_alone, case.stack)]):
+    for build in dict.fromkeys([*case.gpu_builds, *filter(case.stack.stands_alone, case.stack)]):
         if case.only not in (None, build.name) or case.does_without_modules(build):
             continue
         core = case.roles.core_modules(build)
         family = (library_major(build) or ("",))[0]
-        if not (core or case.stands_alone(build) or is_torch(build) or is_runtime(build)):
+        if not (core or case.stack.stands_alone(build) or is_torch(build) or is_runtime(build)):
             continue
         for machine, gpu in case.gpus:
             findings = list(_with_roles(case, build, core, machine, gpu) if core else [])
             # cuFFT and its like keep each architecture in containers of its own, so they have no baseline.
-            if not core and case.stands_alone(build) and not family:
+            if not core and case.stack.stands_alone(build) and not family:
                 findings += _without_roles(case, build, machine, gpu)
             dropped = _dropped_by_toolkit(build, gpu)
             proven = any(finding.code == "gpu-unsupported" for finding in findings)
@@ -210,14 +211,6 @@ def _dropped_by_toolkit(build: Build, gpu: Gpu) -> Finding | None:
         "documented",
         actions=(Action("pin", build.name),),
     )
-
-
-def dropped_gpus(gpus: Iterable[Gpu]) -> Iterator[tuple[DroppedGpus, Gpu]]:
-    """The entries of libraries whose later releases lack one of these GPUs, each with that GPU."""
-    oldest = min(gpus, key=lambda gpu: gpu.capability, default=None)
-    for entry in libraries().dropped_gpus:
-        if oldest and oldest.capability < Capability(*entry.oldest):
-            yield entry, oldest
 
 
 def dropped_by_libraries(case: Case) -> Iterator[Finding]:

@@ -114,7 +114,7 @@ def siblings(case: Case) -> Iterator[Finding]:
     if not (case.wants_gpu and case.stack.planned):
         return
     halves = case.knowledge.halves
-    for build in filter(case.stands_alone, case.stack):
+    for build in filter(case.stack.stands_alone, case.stack):
         names = {} if build.installed or build.modules else halves.siblings(build.name)
         if (major := chosen_major(case, names)) and not any(name in case.stack for name in names.values()):
             yield Finding(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from vinstall.knowledge import gpus
 from vinstall.knowledge.generations import row_of
+from vinstall.knowledge.libraries import DroppedGpus, libraries
 from vinstall.model.findings import Finding
 from vinstall.model.target import Gpu, Target
+from vinstall.model.versions import Capability
 
 
 def wrong_processor(target: Target) -> list[Finding]:
@@ -48,3 +50,11 @@ def no_forward_compatibility(gpu: Gpu) -> Finding:
         fix="Leave out --cuda-compat, and upgrade the driver to get a newer CUDA.",
         evidence="documented",
     )
+
+
+def dropped_gpus(gpus: Iterable[Gpu]) -> Iterator[tuple[DroppedGpus, Gpu]]:
+    """The entries of libraries whose later releases lack one of these GPUs, each with that GPU."""
+    oldest = min(gpus, key=lambda gpu: gpu.capability, default=None)
+    for entry in libraries().dropped_gpus:
+        if oldest and oldest.capability < Capability(*entry.oldest):
+            yield entry, oldest

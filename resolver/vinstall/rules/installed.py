@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from vinstall.environment.installed import InstalledDistribution
 from vinstall.knowledge.catalog import shipped_catalog
+from vinstall.knowledge.libraries import framework
+from vinstall.knowledge.recipes import BUILD_RECORD
 from vinstall.model.stack import Build, Stack
 from vinstall.rules.known import applicable
 
@@ -34,3 +36,12 @@ def installed_stack(distributions: Iterable[InstalledDistribution], markers: Map
     builds = [installed_build(distribution, markers) for distribution in distributions]
     mentioned = {name for d in distributions for name in d.metadata.required_names() if name != d.name}
     return Stack.of(replace(build, requested=build.name not in mentioned) for build in builds)
+
+
+def built_here(installed: Iterable[InstalledDistribution]) -> Iterator[str]:
+    """The extensions that vinstall compiled. Building one again for another torch needs no new consent."""
+    for each in installed:
+        if framework() in each.metadata.required_names() and any(
+            path.endswith(BUILD_RECORD) for path in each.record()
+        ):
+            yield each.name

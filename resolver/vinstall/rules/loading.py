@@ -57,7 +57,7 @@ def _optional(case: Case, build: Build, finding: Finding) -> Finding:
     """It refuses nothing. It asks for a release whose modules run, unless a fallback does the same work."""
     return replace(
         finding,
-        severity="warning" if case.stands_alone(build) else "note",
+        severity="warning" if case.stack.stands_alone(build) else "note",
         message=f"{finding.message} {build.name} goes on without its extension.",
         actions=() if case.roles.of(build.name).has_fallback else (Action("pin", build.name),),
     ).among((build.name, *finding.packages))
@@ -114,7 +114,7 @@ def _first_of_each_kind(findings: Iterable[Finding]) -> Iterable[Finding]:
 
 def _build_problems(case: Case, build: Build) -> Iterator[Finding]:
     arch, native = case.arch, case.native_modules(build)
-    if build.facts and build.facts.cuda and (is_torch(build) or case.stands_alone(build)):
+    if build.facts and build.facts.cuda and (is_torch(build) or case.stack.stands_alone(build)):
         # A static runtime shows in no soname.
         yield from _driver(case, build, build.facts.cuda.major)
     if not native and any(
@@ -128,7 +128,7 @@ def _build_problems(case: Case, build: Build) -> Iterator[Finding]:
             f"Use a build for {arch}.",
             actions=(Action("pin", build.name),),
         )
-    if case.stands_alone(build) and (stranded := _only_for_other_pythons(case, build)):
+    if case.stack.stands_alone(build) and (stranded := _only_for_other_pythons(case, build)):
         message = f"{build} is tagged for any Python, but {stranded.filename} imports only in another one."
         fix = "Use the Python that it was built for."
         yield Finding("platform-unsupported", "warning", message, build.name, fix)
@@ -152,9 +152,9 @@ def _load(case: Case, build: Build, modules: list[Module]) -> Iterator[Finding]:
 
 
 def _no_alternative(case: Case, build: Build, failures: list[list[Finding]]) -> Iterator[Finding]:
-    parent = None if case.stands_alone(build) else case.pinned_by(build)
+    parent = None if case.stack.stands_alone(build) else case.pinned_by(build)
     # A deep dependency may lie unused in an environment that exists.
-    severity: Severity = "error" if case.stands_alone(build) or parent or case.stack.planned else "note"
+    severity: Severity = "error" if case.stack.stands_alone(build) or parent or case.stack.planned else "note"
     # The variant that comes closest explains most, and each may have failed over another package.
     involved = [name for problems in failures for finding in problems for name in finding.packages]
     packages = tuple(dict.fromkeys([*involved, *([parent.name] if parent else [])]))
@@ -193,7 +193,7 @@ def _glibc(case: Case, build: Build, module: Module) -> Iterator[Finding]:
 def _linked_libraries(case: Case, build: Build, module: Module) -> Iterator[Finding]:
     own = build.facts.libraries if build.facts else frozenset()
     # A package that brings its own runtime for a side feature does not stop the stack.
-    is_central = links_torch(module) or is_torch(build) or case.stands_alone(build)
+    is_central = links_torch(module) or is_torch(build) or case.stack.stands_alone(build)
     for soname, major in cuda_needs(module).items():
         if is_central or module.holds_gpu_code or soname not in own:
             yield from _driver(case, build, major)

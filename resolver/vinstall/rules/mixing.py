@@ -72,7 +72,7 @@ def library_wheels(case: Case) -> Iterator[Finding]:
         ).among(names)
     for build, _, major in libraries:
         # Where torch is present, it is the one to blame.
-        if not case.torch_major and (is_runtime(build) or case.stands_alone(build)):
+        if not case.torch_major and (is_runtime(build) or case.stack.stands_alone(build)):
             yield from filter(None, (driver_too_old(build, major, target) for target in case.targets))
 
 
@@ -86,7 +86,7 @@ def _linked_by_torch(case: Case) -> set[str]:
 
 
 def _requires(case: Case, parent: Build, build: Build) -> bool:
-    return any(requirer is parent for requirer, _ in case.required.get(build.name, ()))
+    return any(requirer is parent for requirer, _ in case.stack.required.get(build.name, ()))
 
 
 def vendor_flavors(case: Case) -> Iterator[Finding]:

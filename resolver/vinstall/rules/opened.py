@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from vinstall.knowledge.base import Knowledge, shipped_knowledge
 from vinstall.knowledge.halves import Half
@@ -14,11 +15,10 @@ from vinstall.model.stack import Build
 from vinstall.rules.flavor import cuda_major, is_torch, library_major
 
 
-@dataclass(frozen=True)
-class Opened:
+class Opened(Struct, frozen=True):
     """What a build must open. Where it has `halves`, they say it; otherwise its modules' strings do."""
 
-    halves: Mapping[int, Half] = field(default_factory=dict)
+    halves: Mapping[int, Half] = {}
     choices: tuple[tuple[Module, tuple[str, ...]], ...] = ()
     """For each library, the sonames of which one will do, oldest first."""
     unknown: tuple[tuple[Module, str], ...] = ()
@@ -87,14 +87,14 @@ def _by_library(module: Module) -> dict[str, list[str]]:
     return names
 
 
-def wanted(build: Build, knowledge: Knowledge | None = None) -> list[tuple[Module, str, bool]]:
+def wanted(build: Build, *, requested: bool) -> list[tuple[Module, str, bool]]:
     """Each CUDA library that a build links or may open: the module, the soname, and whether it is required.
 
     A name that the module puts together is a pattern, such as `libcudnn.so.*`. Where data names a library and no
     module, the module is a stand-in whose path is the package's name and a slash.
     """
-    knowledge = knowledge or shipped_knowledge()
-    opened = must_open(build, knowledge, requested=build.requested)
+    knowledge = shipped_knowledge()
+    opened = must_open(build, knowledge, requested=requested)
     required = [(module, soname) for module in build.modules for soname in module.linked]
     for major in sorted(opened.majors) or [0]:
         required += ((module, name) for module, names in opened.sonames(build, major) for name in names)

@@ -17,7 +17,7 @@ from vinstall.rules.flavor import library_major, links_torch
 def library_symbols(case: Case, build: Build, module: Module) -> Iterator[Finding]:
     """A finding for each linked library whose wheel in the stack is known to lack a symbol."""
     is_library = bool(library_major(build))
-    is_central = not is_library and (case.stands_alone(build) or links_torch(module))
+    is_central = not is_library and (case.stack.stands_alone(build) or links_torch(module))
     for need in module.needs:
         holder = case.library_wheels.get(need.soname) if need.symbols and need.reach == "linked" else None
         if (

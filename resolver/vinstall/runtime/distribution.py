@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from vinstall.index.cache import remembered
 from vinstall.knowledge.runtime import RUNTIME, runtime_needs
 from vinstall.model.stack import Build, Stack
 from vinstall.model.target import Target
@@ -46,11 +47,7 @@ class Needs(msgspec.Struct):
 
 def needs_of(stack: Stack, targets: Sequence[Target], toolkit_home: str | None = None) -> Needs:
     """What to prepare for this stack. `toolkit_home` names a fitting toolkit that the host will have."""
-    libraries: dict[str, set[tuple[str, ...]]] = {}
-    for preload in preloads(stack):
-        for name in preload.imports:
-            libraries.setdefault(name, set()).add(preload.paths)
-    needs = Needs({name: sorted(paths) for name, paths in sorted(libraries.items())})
+    needs = Needs(remembered("preloads-1", stack.origin, lambda: _libraries(stack)))
     if need := compiler_need(stack, targets):
         names = {name for b, entry in compiling(stack).items() for name in entry.imports or import_names(b)}
         needs.compilers = sorted(names.union(runtime_needs().toolkit.also_for))
@@ -58,6 +55,14 @@ def needs_of(stack: Stack, targets: Sequence[Target], toolkit_home: str | None =
         elsewhere = toolkit_home or system_toolkit(need, targets) or FROM_GENERATED
         needs.nvcc = FROM_WHEELS if has_own_nvcc(stack, need) else elsewhere
     return needs
+
+
+def _libraries(stack: Stack) -> dict[str, list[tuple[str, ...]]]:
+    libraries: dict[str, set[tuple[str, ...]]] = {}
+    for preload in preloads(stack):
+        for name in preload.imports:
+            libraries.setdefault(name, set()).add(preload.paths)
+    return {name: sorted(paths) for name, paths in sorted(libraries.items())}
 
 
 def installed_needs(build: Build | None) -> Needs:

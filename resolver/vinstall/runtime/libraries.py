@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from fnmatch import filter as matching
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from vinstall.knowledge.base import shipped_knowledge
 from vinstall.knowledge.libraries import library_package
 from vinstall.knowledge.recipes import recipe_for
 from vinstall.knowledge.runtime import runtime_needs
 from vinstall.model.facts import Module
 from vinstall.model.loader import Loader
 from vinstall.model.stack import Build, Stack
-from vinstall.rules.case import Case
 from vinstall.rules.flavor import links_torch, torch_of
 from vinstall.rules.opened import wanted
 
@@ -69,7 +66,7 @@ def preloads(stack: Stack) -> Iterator[Preload]:
     torchs = stack.closure_of(torch) if torch else []
     loaded = {soname for module in (torch.modules if torch else ()) for soname in module.linked}
     providers = [build for build in stack if library_package(build.name)]
-    libraries, case = _Libraries(stack, providers), Case((), stack, shipped_knowledge())
+    libraries = _Libraries(stack, providers)
     for build in stack:
         if build.facts is None and (recipe := recipe_for(build.name, build.version)):
             # It is still to be compiled, so only its recipe tells what it will link.
@@ -77,7 +74,7 @@ def preloads(stack: Stack) -> Iterator[Preload]:
                 yield Preload(build, soname, recipe.imports, tuple(libraries.in_order(soname, set())), True)
         if not build.facts or build in torchs or build in providers:
             continue
-        if not (wants := wanted(replace(build, requested=case.stands_alone(build)))):
+        if not (wants := wanted(build, requested=stack.stands_alone(build))):
             continue
         after_torch = torch in stack.closure_of(build) or any(map(links_torch, build.modules))
         at_hand = build.facts.libraries | (loaded if after_torch else set())

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec import Struct
 from packaging.utils import parse_wheel_filename
 
 from vinstall.errors import VinstallError
@@ -50,13 +50,12 @@ class GeneratedWheel(NamedTuple):
     sha256: str
 
 
-@dataclass
-class Runtime:
-    wheels: list[GeneratedWheel] = field(default_factory=list)
+class Runtime(Struct):
+    wheels: list[GeneratedWheel] = []
     """To install beside the stack."""
     removals: tuple[str, ...] = ()
     """Generated distributions that the stack holds, and no longer needs."""
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = []
     """What the environment will lack all the same."""
 
 

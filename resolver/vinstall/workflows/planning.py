@@ -123,6 +123,9 @@ class Job:
         planned = {*plan.removals, *(build.name for build in plan.builds)}
         others = (package for package in self.installed if package.name not in planned)
         stack = Stack.of([*plan.builds, *installed_stack(others, marker_environment(plan.targets[0]))])
+        if plan.stack and plan.stack.origin:
+            # It covers what was installed too, since a plan is made for that.
+            stack = stack.with_origin(f"{plan.stack.origin} {list(map(str, stack))}")
         if plan.policy.as_requested:
             return Runtime(findings=runtime_findings(stack, plan.targets))
         with self.planner(progress) as planner:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
 
 from vinstall.errors import UnfinishedError
 from vinstall.index.network.logins import Logins
@@ -51,8 +52,7 @@ class OfflineError(NetworkError):
         )
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(Struct, frozen=True):
     url: str
     """After redirects, without credentials or a redirect's query."""
     status: int

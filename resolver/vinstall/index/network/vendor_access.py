@@ -6,11 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from vinstall.errors import VinstallError
 from vinstall.index.cache import Cache
@@ -43,8 +44,7 @@ class Answer(NamedTuple):
         return self.status not in _ABSENT
 
 
-@dataclass
-class _Server:
+class _Server(Struct):
     first_asked: float
     has_answered: bool = False
     is_dead: bool = False

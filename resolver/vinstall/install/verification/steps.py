@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 
 from packaging.utils import canonicalize_name
@@ -36,7 +35,7 @@ class Steps:
 
     def __init__(self, environment: Environment, plan: Plan, present: Stack) -> None:
         self._environment, self._plan, self._present = environment, plan, present
-        self._planned = Case(plan.targets, plan.stack or Stack(), shipped_knowledge())
+        self._planned = plan.stack or Stack()
         self._on_disk = Case(plan.targets, present, shipped_knowledge())
         self._roles, self._data = shipped_knowledge().roles, verification_data()
         self._compiler = compiler_need(present, plan.targets)
@@ -56,10 +55,10 @@ class Steps:
     def nvml(self) -> list[Step]:
         nvml = shipped_knowledge().families.nvml
         names = [build.name for build, _ in nvml_providers(self._present, nvml)]
-        return [_import(nvml.module, name) for name in names if name in self._planned.stack][:1]
+        return [_import(nvml.module, name) for name in names if name in self._planned][:1]
 
     def _is_asked_for(self, build: Build) -> bool:
-        planned = self._planned.stack.builds[build.name]
+        planned = self._planned.builds[build.name]
         return self._planned.stands_alone(planned) or build.name in self._plan.companions
 
     def _of(self, build: Build) -> Iterator[Step]:
@@ -145,7 +144,7 @@ class Steps:
             return
         loader, held = host_loader(self._environment.arch, os.environ), dict(self._libraries)
         searches = any(canonicalize_name(r.name) in runtime_needs().library_finders for r in build.requires)
-        for module, soname, required in wanted(replace(build, requested=self._is_asked_for(build))):
+        for module, soname, required in wanted(build, requested=self._is_asked_for(build)):
             if required and soname not in module.linked and (path := held.pop(soname, None)):
                 # A package that looks through site-packages by itself needs no help of the loader's.
                 if module.filename and not searches:
