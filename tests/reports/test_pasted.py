@@ -4,34 +4,18 @@ import re
 
 import pytest
 
+from support.reports import SITE, diagnose, raised
 from vinstall.knowledge.signatures import loader_error
 from vinstall.model.actions import Action
 from vinstall.model.findings import CODES, failing
-from vinstall.model.target import Target
 from vinstall.reports.parsing.reading import read_reports
 from vinstall.reports.parsing.symptoms import signatures
-from vinstall.reports.pasted import diagnose_report
 
-SITE = "/srv/env/lib/python3.11/site-packages"
 NO_FILE = "cannot open shared object file: No such file or directory"
 OLD_OPTIONAL = (
     "_ZN2at4_ops5zeros4callEN3c108ArrayRefINS2_6SymIntEEENS2_8optionalINS2_10ScalarTypeEEENS6_INS2_6LayoutEEE"
     "NS6_INS2_6DeviceEEENS6_IbEE"
 )
-
-
-def report(packages="", error="", gpu="", driver=""):
-    machine = f"GPU 0: {gpu}\n" * bool(gpu) + f"Nvidia driver version: {driver}\n" * bool(driver)
-    return machine + "$ pip freeze\n" * bool(packages) + "".join(f"{p}\n" for p in packages.split()) + error
-
-
-def diagnose(*args, **options):
-    (diagnosis,) = diagnose_report(report(*args, **options), Target())
-    return diagnosis
-
-
-def raised(package, line):
-    return f'Traceback (most recent call last):\n  File "{SITE}/{package}/__init__.py", line 1\n{line}\n'
 
 
 @pytest.mark.parametrize(
@@ -508,48 +492,6 @@ def test_the_named_set_fits(case, moves):
     mended = dict(word.split("==") for word in case["packages"].split()) | moves
     after = diagnose(**case | {"packages": " ".join(map("==".join, mended.items()))})
     assert not failing(after.findings)
-
-
-def test_the_command_line(vinstall, tmp_path):
-    (tmp_path / "report.txt").write_bytes(report("torch==2.12.0").encode("utf-16"))
-    readers_own = {"VINSTALL_GPU": "P100", "VINSTALL_DRIVER": "470.57.02", "LD_LIBRARY_PATH": tmp_path}
-    unknown = vinstall("doctor", "report.txt", "--json", env=readers_own).check().json
-    assert unknown["machines"] == [{"gpus": [], "driver": None, "python": None, "glibc": None, "arch": None}]
-
-    filled = vinstall("doctor", "-", "--driver", "550.78", "--json", stdin=report("torch==2.12.0"))
-    assert (filled.code, filled.json["findings"][0]["code"]) == (1, "driver-too-old")
-    vinstall("doctor", "-", "--driver", "550.78", stdin=report("torch==2.12.0", driver="590.44.01")).check()
-    vinstall("doctor", "report.txt", "--driver", "550.78", "--allow", "driver-too-old").check()
-
-    nothing = vinstall("doctor", "-", stdin="it does not work")
-    assert nothing.code == 2
-    assert "pip list" in nothing.err
-    assert vinstall("doctor", "report.txt", "--fix").code == 2
-
-
-def test_a_thread_gives_each_environment(vinstall):
-    thread = report("torch==2.10.0", gpu="L4", driver="570.26") + report(
-        "torch==2.12.0", gpu="T4", driver="535.54.03"
-    )
-    result = vinstall("doctor", "-", "--json", stdin=thread)
-    assert result.code == 1
-    assert [each["verdict"] for each in result.json["environments"]] == ["healthy", "faulty"]
-    assert {finding["environment"] for finding in result.json["findings"]} == {1}
-
-
-def test_markdown_leaves_out_homes_and_tokens_and_stays_text(vinstall):
-    token = "hf_" + "aB3" * 12
-    error = (
-        f"ValueError: /home/ann/x C:\\Users\\ann\\y {token} api_key=s3cr3tvalue "
-        "https://ann:pw@example.org/a?sig=abc @bob #12 <img src=x> ![a]"
-    )
-    reply = vinstall("doctor", "-", "--markdown", stdin=report("nvidia-ml-py==12.1 pynvml==11.5.0", error))
-    assert reply.code == 1
-    assert "nvml-conflict" in reply.out and "pip uninstall --yes pynvml" in reply.out
-    for secret in ("ann/", "ann\\", "ann:", token, "s3cr3t", "sig="):
-        assert secret not in reply.out
-    outside_code = re.sub("`[^`]*`", "", reply.out)
-    assert not re.search(r"@bob|#12|(?<!\\)<", outside_code)
 
 
 @pytest.mark.parametrize(

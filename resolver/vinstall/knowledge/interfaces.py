@@ -11,6 +11,7 @@ from vinstall.knowledge.tables import typed_table
 
 class Interfaces(Struct, frozen=True, forbid_unknown_fields=True):
     added: dict[str, dict[str, tuple[str, ...]]]
+    always: frozenset[str]
     removed: dict[str, dict[str, tuple[str, ...]]]
 
 
@@ -38,3 +39,7 @@ def change_of(path: str) -> Change | None:
         if f"{path}.".startswith(f"{name}.")
     )
     return max(changes, key=lambda change: len(change.name), default=None)
+
+
+def is_in_every_release(path: str) -> bool:
+    return path in typed_table("interfaces", Interfaces).always

@@ -55,6 +55,7 @@ class ReportKnowledge(Struct, frozen=True, forbid_unknown_fields=True):
     suspects: tuple[str, ...]
     stack_names: str
     well_known: frozenset[str]
+    of_some_pythons: frozenset[str]
     linux_only: str
     compiled: str
     conda_channels: str
@@ -64,7 +65,9 @@ class ReportKnowledge(Struct, frozen=True, forbid_unknown_fields=True):
     last_with_old_abi: dict[str, str]
     old_builds: tuple[OldBuild, ...]
     gpu_floors: dict[str, str]
+    system_programs: dict[str, str]
     owners: dict[str, str]
+    misnamed: dict[str, str]
     aliases: dict[str, str]
     imports: dict[str, str]
     shared_modules: dict[str, tuple[str, str]]

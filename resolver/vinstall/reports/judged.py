@@ -88,6 +88,8 @@ class JudgedReport:
             facts.add("toolkit_knows_gpu")
         if any(str(Flavor.of(first)) in report_knowledge().first_releases for first in firsts):
             facts.add("recent_gpu")
+        if target.gpus and all(gpu.capability.major < 8 for gpu in target.gpus):
+            facts.add("before_ampere")
         return facts
 
     def old_build(self, stem: str) -> OldBuild | None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vinstall.knowledge.catalog import shipped_catalog
 from vinstall.knowledge.gpus import parse_capability
-from vinstall.knowledge.interfaces import change_of
+from vinstall.knowledge.interfaces import change_of, is_in_every_release
 from vinstall.knowledge.reports import package_of_import, report_knowledge
 from vinstall.model.findings import Finding
 from vinstall.model.specifiers import within
@@ -22,8 +24,15 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     module, name, origin = (symptom.groups.get(group, "") for group in ("module", "name", "origin"))
     path, top = f"{module}.{name}".rstrip("."), module.partition(".")[0]
     package = package_of_import(top)
-    caller = case.culprit(symptom, package)
+    caller = next((each for each in symptom.importers if each != package), "")
     words = {"path": path, "caller": case.describe(caller) or "The program", "origin": origin}
+    if top in sys.stdlib_module_names or top in report_knowledge().of_some_pythons:
+        return [_of_python(path, symptom, case)] if symptom.is_raised and not symptom.in_script else []
+    is_file = "plain_file" in symptom.groups or re.search(
+        rf"(?<!-packages)/{top}\.py$", origin or symptom.last_file
+    )
+    if is_file and is_known_module(top, case):
+        return [case.explain("file_hides", symptom, [package], top=top)]
     change = change_of(path)
     listed = case.stack.get(change.package) if change else None
     if change and not (listed and within(listed.version, change.bound)):
@@ -35,32 +44,64 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
                 cause, symptom, stems, release=change.release, bound=change.bound, held=held, **words
             )
         ]
-    is_installed = "-packages" in origin
-    is_known = is_installed or top in report_knowledge().well_known or shipped_catalog().entries(package)
-    if path == top and "building" not in case.report.facts:
-        if is_known and symptom.is_raised:
-            useless = _cannot_run(package, symptom, case)
-            return [useless or case.explain("package_absent", symptom, [package], **words)]
-        # Programs log the optional modules that they miss, and an unknown one may be the program's own.
-        return [case.explain("module_absent", symptom, **words)] if is_known or symptom.is_raised else []
-    if path == top or not is_known:
-        return []
+    if path == top:
+        return [] if "building" in case.report.facts else _absent(top, symptom, case)
     if (judged := case.finding_about(_SKEWS, package)) and judged.severity != "note":
         return [judged]
-    if origin == "unknown location" and module == top:
+    is_known = "-packages" in origin or is_known_module(top, case)
+    if is_known and ((origin == "unknown location" and module == top) or is_in_every_release(path)):
         return [case.explain("folder_hides", symptom, [package], **words)]
+    is_attribute = symptom.line.startswith("module '")
     # A name that the reporter's own script gets wrong may be a slip.
-    if symptom.in_script or (symptom.in_own_code and symptom.line.startswith("module '")):
+    if symptom.in_script or (symptom.in_own_code and is_attribute):
         return []
-    runs_checkout = symptom.in_own_code and f"/{top}/" in symptom.last_file
-    if runs_checkout or (origin.startswith("/") and not is_installed):
-        is_unbuilt = _COMPILED.fullmatch(path.rpartition(".")[2])
-        return [case.explain("checkout_hides", symptom, [package], **words)] if is_unbuilt else []
+    runs_checkout = not symptom.innermost and f"/{top}/" in symptom.last_file
+    is_elsewhere = origin.startswith("/") and "-packages" not in origin
+    if (runs_checkout or is_elsewhere) and _COMPILED.fullmatch(path.rpartition(".")[2]):
+        return [case.explain("checkout_hides", symptom, [package], **words)] if is_known else []
+    if runs_checkout or not (is_known or (symptom.is_raised and not is_elsewhere)):
+        return []
     # A package's `__getattr__` raises for its callers, so only a failed import is its own.
-    is_own = symptom.importers[:1] == (package,) and not symptom.line.startswith("module '")
-    if is_own and "partially" not in symptom.line:
+    if symptom.innermost == top and not is_attribute and "partially" not in symptom.line:
         return [case.explain("mixed_files", symptom, [package], **words)]
-    return [case.explain("name_skew", symptom, [package, caller], **words)]
+    skew = case.explain("name_skew", symptom, [package, caller], **words)
+    # An unknown module may be the program's own, and one in another folder may be a checkout.
+    return [skew if is_known and not is_elsewhere else replace(skew, severity="warning")]
+
+
+def _of_python(path: str, symptom: Symptom, case: JudgedReport) -> Finding:
+    """A name of the standard library is missing: this Python is another release, or was built without it."""
+    caller = case.describe(next(iter(symptom.importers), "")) or "The program"
+    cause = "python_incomplete" if path.startswith(("_", "tkinter")) else "other_python"
+    return case.explain(cause, symptom, symptom.importers[:1], path=path, caller=caller)
+
+
+def is_known_module(module: str, case: JudgedReport) -> bool:
+    """Whether it is surely a package of the index, and no part of the reporter's program."""
+    known, package = report_knowledge(), package_of_import(module)
+    is_named = module in known.well_known or module in known.imports or package in case.stack
+    return is_named or bool(shipped_catalog().entries(package))
+
+
+def _absent(module: str, symptom: Symptom, case: JudgedReport) -> list[Finding]:
+    package, is_known = package_of_import(module), is_known_module(module, case)
+    if is_known and symptom.is_raised:
+        return [_cannot_run(package, symptom, case) or case.explain("package_absent", symptom, [package])]
+    # Programs log the optional modules that they miss, and an unknown one may be the program's own.
+    return [case.explain("module_absent", symptom, path=module)] if is_known or symptom.is_raised else []
+
+
+def read_failed_import(symptoms: Sequence[Symptom], case: JudgedReport) -> list[Finding]:
+    """Whatever its words, an error while an installed package is imported is seldom the program's own fault."""
+    raised = [each for each in symptoms if not each.signature and each.groups["kind"].endswith("Error")]
+    failed = next((each for each in raised if each.imported and each.innermost), None)
+    if failed is None:
+        return []
+    package = package_of_import(failed.imported)
+    others = [name for name in failed.importers if name != package][:1]
+    partner = case.describe(others[0]) if others else "one of its dependencies"
+    words = {"failing": case.describe(package), "partner": partner, "line": failed.line}
+    return [case.explain("fails_at_import", failed, [package, *others], **words)]
 
 
 def _cannot_run(package: str, symptom: Symptom, case: JudgedReport) -> Finding | None:
@@ -76,7 +117,7 @@ def _cannot_run(package: str, symptom: Symptom, case: JudgedReport) -> Finding |
 def read_request(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     """A program stops and asks for a package that it did not find."""
     package, wanted = symptom.facts.package, symptom.facts.wanted.replace(" ", "")
-    if not (package.replace("-", "_") in report_knowledge().well_known or shipped_catalog().entries(package)):
+    if not ("command" in symptom.groups or is_known_module(package.replace("-", "_"), case)):
         return []
     if useless := _cannot_run(package, symptom, case):
         return [useless]
@@ -96,3 +137,24 @@ def read_interface(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     finding = case.explain("name_skew", symptom, [package, caller], **words)
     # In the reporter's own code, it may be a slip.
     return [replace(finding, severity="warning") if symptom.in_own_code or not symptom.frames else finding]
+
+
+def read_call(symptom: Symptom, case: JudgedReport) -> list[Finding]:
+    """A function refuses the arguments that an installed package passes, or a compiled one refuses any caller's."""
+    if judged := case.finding_about(["file-collision"], case.culprit(symptom)):
+        return [judged]
+    if not (symptom.innermost or "compiled" in symptom.groups):
+        return []
+    caller = package_of_import(symptom.innermost)
+    return [case.explain("call_skew", symptom, [caller], caller=case.describe(caller) or "The program")]
+
+
+def read_program(symptom: Symptom, case: JudgedReport) -> list[Finding]:
+    """A command is not on PATH: one of the system's, or one that a package installs."""
+    tool = next(text for group, text in symptom.groups.items() if group.startswith("tool")).removesuffix(
+        ".exe"
+    )
+    if system_package := report_knowledge().system_programs.get(tool):
+        return [case.explain("system_program_absent", symptom, tool=tool, system_package=system_package)]
+    # Where a program opens a name, it may be that of a data file.
+    return [] if "tool_opened" in symptom.groups else [case.explain("script_absent", symptom, tool=tool)]

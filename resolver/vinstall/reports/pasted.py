@@ -17,6 +17,7 @@ from vinstall.model.target import Target
 from vinstall.repair.offline import offline_remedy
 from vinstall.reports import readers
 from vinstall.reports.judged import FRAMEWORK, USUAL_SUSPECTS, JudgedReport
+from vinstall.reports.missing_names import read_failed_import
 from vinstall.reports.parsing.reading import WHAT_TO_PASTE, Report, filled_in, read_reports
 from vinstall.reports.parsing.symptoms import Symptom
 from vinstall.reports.vendor_advice import with_first_release, with_vendor_advice
@@ -85,9 +86,10 @@ def _diagnose(report: Report, subject: str, allow: Collection[str]) -> Diagnosis
         or "foreign" in report.facts,
     )
     if "foreign" not in report.facts and ("amd" not in report.facts or report.target.gpus):
-        diagnosis = with_vendor_advice(
-            diagnosis.with_remedy(offline_remedy(report.target, stack, diagnosis.findings))
-        )
+        remedy = offline_remedy(report.target, stack, diagnosis.findings)
+        # The catalog's releases are Linux builds. For Windows, PyPI's torch has no CUDA.
+        if not (case.on_windows and remedy and FRAMEWORK in remedy.moves):
+            diagnosis = with_vendor_advice(diagnosis.with_remedy(remedy))
     return diagnosis if diagnosis.remedy else with_first_release(diagnosis)
 
 
@@ -189,6 +191,7 @@ def _causes(case: JudgedReport) -> tuple[list[Finding], list[Finding]]:
     drifted = {cause.culprit for cause in causes if cause.code == "dependency-drift"}
     complaints = ("requirement-conflict", "platform-unsupported")
     causes = [c for c in causes if not (c.code in complaints and drifted.intersection(c.packages))]
+    likely += [] if case.remarks else read_failed_import(symptoms, case)
     return causes, following if causes else [*likely[:1], *following]
 
 

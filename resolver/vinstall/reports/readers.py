@@ -5,27 +5,35 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from vinstall.cuda import faults
-from vinstall.knowledge.catalog import shipped_catalog
 from vinstall.knowledge.gpus import parse_capability
-from vinstall.knowledge.halves import halves
 from vinstall.knowledge.libraries import cuda_library
 from vinstall.knowledge.reports import report_knowledge
 from vinstall.knowledge.signatures import Signature
 from vinstall.model.findings import Finding
+from vinstall.reports.failed_installs import (
+    read_extension_build,
+    read_isolated_build,
+    read_no_distribution,
+    read_source_build,
+)
 from vinstall.reports.idle_gpu import read_idle_gpu, read_idle_plugin
 from vinstall.reports.judged import FRAMEWORK, JudgedReport, is_of
 from vinstall.reports.missing_libraries import read_damaged, read_library
-from vinstall.reports.missing_names import read_interface, read_name, read_request
+from vinstall.reports.missing_names import (
+    is_known_module,
+    read_call,
+    read_interface,
+    read_name,
+    read_program,
+    read_request,
+)
 from vinstall.reports.parsing.symptoms import Symptom
 from vinstall.reports.undefined_symbols import read_symbol
-from vinstall.text import listing
 
 _NUMBERED = re.compile(r"n(\d+)")
 _DEPENDENCY = re.compile(
@@ -111,6 +119,8 @@ def _gpu_warning(symptom: Symptom, case: JudgedReport) -> list[Finding]:
 def _versions(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     """A package refuses the version of another that it found."""
     facts = symptom.facts
+    if "loose" in symptom.groups and not is_known_module(facts.package.replace("-", "_"), case):
+        return []
     needer = facts.needer or case.culprit(symptom, facts.package)
     judged = case.finding_about(["abi-mismatch", "requirement-conflict", "dependency-drift"], facts.package)
     if judged and judged.severity != "note" and needer in judged.packages:
@@ -124,6 +134,17 @@ def _versions(symptom: Symptom, case: JudgedReport) -> list[Finding]:
             "wrong_version" if wanted else "refused_version", symptom, [facts.package, needer], **words
         )
     ]
+
+
+def _gpu_floor(symptom: Symptom, case: JudgedReport) -> list[Finding]:
+    """A package states the oldest GPU that it runs on."""
+    floor = parse_capability(
+        next(text for group, text in symptom.groups.items() if group.startswith("floor"))
+    )
+    culprit, gpus = case.culprit(symptom), case.report.target.gpus
+    is_met = floor and gpus and all(gpu.capability >= floor for gpu in gpus)
+    cause = "compiled_for_older_gpu" if is_met else "gpu_below_floor"
+    return [case.explain(cause, symptom, [culprit], floor=floor)] if floor else []
 
 
 def _library_version(symptom: Symptom, case: JudgedReport) -> list[Finding]:
@@ -142,20 +163,6 @@ def _library_version(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     return [judged or own]
 
 
-def _isolated_build(symptom: Symptom, case: JudgedReport) -> list[Finding]:
-    """A `setup.py` imports what the build's environment lacks."""
-    facts = case.report.facts
-    if "building" not in facts:
-        return []
-    built = canonicalize_name(facts.get("source_build", "").rpartition("-")[0] or facts.get("requested", ""))
-    cause = (
-        "isolated_build"
-        if symptom.facts.package == FRAMEWORK and "not_isolated" not in facts
-        else "build_tool_absent"
-    )
-    return [case.explain(cause, symptom, [built], built=built or "The package")]
-
-
 def _lost_module(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     """These modules have several providers, and removing one takes the others' files along."""
     stem, code = report_knowledge().shared_modules[symptom.groups["module"]]
@@ -163,79 +170,6 @@ def _lost_module(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     if not listed:
         return []
     return [replace(case.explain("lost_module", symptom, listed, listed=case.describe(listed[0])), code=code)]
-
-
-def _no_distribution(symptom: Symptom, case: JudgedReport) -> list[Finding]:
-    if "no_network" in case.report.facts:
-        case.remarks.append("pip could not reach its index, which is why it found no release.")
-        return []
-    name = symptom.facts.package
-    wanted = name + symptom.facts.wanted
-    if elsewhere := _published_elsewhere(name, symptom, case):
-        return elsewhere
-    if label := re.search(r"\+(cu\d+|cuda\d+|cpu)", wanted):
-        return [case.explain("vendor_build_not_found", symptom, [name], wanted=wanted, label=label[1])]
-    offered = re.findall(r"\d[\w.]*\+(cu\d+|cpu)", symptom.groups.get("offered", ""))
-    newest = symptom.groups.get("offered", "").rpartition(" ")[2].partition("+")[0]
-    with suppress(InvalidVersion):
-        if offered and Version(newest) < Version(symptom.facts.wanted.lstrip("=>")):
-            words = {"wanted": wanted, "label": offered[-1], "newest": newest}
-            return [case.explain("flavor_ends_earlier", symptom, [name], **words)]
-    archive, _, release = case.report.facts.get("source_build", "").rpartition("-")
-    built = canonicalize_name(archive) if archive else name
-    stems = [built, name, canonicalize_name(case.report.facts.get("requested", ""))]
-    fallback = ""
-    if built != name:
-        fallback = f"pip found no wheel of {built} {release} and fell back to its source archive, whose "
-    return [case.explain("no_wheel", symptom, stems, wanted=wanted, built=built, fallback=fallback)]
-
-
-def _published_elsewhere(name: str, symptom: Symptom, case: JudgedReport) -> list[Finding]:
-    """The package's wheels have another name, or are not for this system."""
-    if case.lacks_on_windows(name):
-        return [case.explain("linux_only", symptom, [name])]
-    if siblings := halves().siblings(name):
-        fitting = siblings.get(case.present_cuda.major) if case.present_cuda else None
-        choice = fitting or f"the one for your CUDA major, of {listing(list(siblings.values()))}"
-        return [case.explain("wheels_in_sibling", symptom, [name], choice=choice)]
-    return []
-
-
-def _source_build(symptom: Symptom, case: JudgedReport) -> list[Finding]:
-    """A failed build is the platform's fault where the release has wheels for other platforms."""
-    if case.report.shows("isolated_build"):
-        return []
-    archive, _, release = case.report.facts.get("source_build", "").rpartition("-")
-    name = canonicalize_name(symptom.groups.get("package", archive))
-    if elsewhere := _published_elsewhere(name, symptom, case):
-        return elsewhere
-    if name != canonicalize_name(archive):
-        release = symptom.groups.get("release", "")
-        # A checkout is built on purpose.
-        if not release and "checkout" in case.report.facts:
-            return []
-    has_wheels = any(release in ("", str(entry.version)) for entry in shipped_catalog().entries(name))
-    if case.report.shows("no_distribution"):
-        return []
-    if not (has_wheels or "python" in symptom.groups):
-        return _extension_build(symptom, case) if re.fullmatch(report_knowledge().compiled, name) else []
-    requested = canonicalize_name(case.report.facts.get("requested", "")) or name
-    python = f" It refuses Python {symptom.groups['python']}." if "python" in symptom.groups else ""
-    words = {"built": f"{name} {release}".strip() or "a dependency", "requested": requested or "REQ"}
-    return [case.explain("build_failed", symptom, [name, requested], refusal=python, **words)]
-
-
-def _extension_build(symptom: Symptom, case: JudgedReport) -> list[Finding]:
-    """A CUDA extension failed to compile, and no line says why."""
-    name = canonicalize_name(symptom.groups.get("package", ""))
-    toolkit, major = case.report.facts.get("toolkit"), case.cuda_major
-    if toolkit and major and not toolkit.startswith(f"{major}."):
-        return [
-            case.explain("toolkit_of_other_major", symptom, [FRAMEWORK, name], toolkit=toolkit, major=major)
-        ]
-    if not (symptom.signature and symptom.signature.weak):
-        return []
-    return [case.explain("extension_build_failed", symptom, [name], built=name or "The extension")]
 
 
 def _status(symptom: Symptom, case: JudgedReport) -> list[Finding]:
@@ -279,16 +213,19 @@ _READERS: dict[str, Callable[[Symptom, JudgedReport], list[Finding]]] = {
     "cuda_error": _numbered("cuda"),
     "nvml_error": _numbered("nvml"),
     "gpu_warning": _gpu_warning,
-    "no_distribution": _no_distribution,
-    "source_build": _source_build,
-    "extension_build": _extension_build,
+    "no_distribution": read_no_distribution,
+    "source_build": read_source_build,
+    "extension_build": read_extension_build,
     "status": _status,
     "no_gpu": read_idle_gpu,
     "no_plugin": read_idle_plugin,
     "request": read_request,
     "interface": read_interface,
+    "call": read_call,
+    "program": read_program,
+    "gpu_floor": _gpu_floor,
     "conflict": _conflict,
     "versions": _versions,
     "library_version": _library_version,
-    "isolated_build": _isolated_build,
+    "isolated_build": read_isolated_build,
 }

@@ -28,7 +28,7 @@ _JSON_RECORD = re.compile(r'\{"(?:log|message|msg)": ?"|", ?"stream": ?"std(?:ou
 _ESCAPED_BREAK = re.compile(r"(?:\\r)?\\n(?:['\"](?!\S))?|(?<!\S)b['\"]")
 # In `site-packages\torch\nn`, the backslashes escape nothing.
 _WINDOWS_PATH = re.compile(
-    r"""(?:(?<![^\s"'(=])[A-Za-z]:|-packages|(?<=File ")\w{1,40})(\\{1,2})"""
+    r"""(?:(?<![^\s"'(=])(?:\\{2,4}\?\\{1,2})?[A-Za-z]:|-packages|(?<=File ")\w{1,40})(\\{1,2})"""
     r"""(?:[^\s"']| (?=[\w ()]{1,30}\\[A-Za-mo-z])){1,500}"""
 )
 _ESCAPED_CHARACTER = re.compile(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})")

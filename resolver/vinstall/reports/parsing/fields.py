@@ -54,6 +54,7 @@ _CAPABILITIES = (
     r"with CUDA capability sm_(\d{1,2})(\d)\b",
     r"(?i:compute ?capability):? ?(\d{1,2})\.(\d)[)a,]",
     r"(?:Compute Capability ?|Compute capability): (\d{1,2})\.?(\d)\b",
+    r"Compiling entry function '\w{1,200}' for 'sm_(\d{1,2})(\d)[af]?'",
     r"Current capability: (\d{1,2})(\d)\b",
 )
 

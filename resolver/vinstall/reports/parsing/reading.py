@@ -75,7 +75,7 @@ def read_reports(raw: str) -> list[Report]:
 
 
 def _says_something(report: Report) -> bool:
-    known_error = any(symptom.signature for symptom in report.symptoms)
+    known_error = any(symptom.signature or symptom.imported for symptom in report.symptoms)
     named_gpu = any(name.startswith("gpu") for name in report.facts)
     return bool(report.versions or known_error or named_gpu or report.target.driver)
 

@@ -30,6 +30,11 @@ _FAILED_IMPORT = re.compile(
     r"(?:from ([A-Za-z]\w*)[\w.]* import \S+|import ([A-Za-z]\w*)\S*)(?: as \w+)? ImportError: \S*$"
 )
 _OWN_FRAME = re.compile(r'File "([^"]{1,500})", line \d')
+_INSTALLED = re.compile(r"(?:site|dist)-packages/+(\w+)")
+# As Python and IPython show it. A program that is run with -m is not being imported.
+_IMPORTING = re.compile(
+    rf'{_INSTALLED.pattern}(?:/\S{{0,200}})?/__init__\.py(?:", line \d+, in <module>| in <module>|:\d+(?!\d|,))'
+)
 _SPEAKER = re.compile(_KNOWN.tracebacks.speakers)
 _GPU_WORDS = re.compile(_KNOWN.tracebacks.gpu_words)
 # An error that a compiler or a library prints, and that is no Python exception.
@@ -85,6 +90,10 @@ class Symptom:
     """The file of its traceback's innermost frame."""
     is_raised: bool = False
     """It is the text of an exception."""
+    innermost: str = ""
+    """The installed module in which its traceback ends; empty where that ends in the reporter's own code."""
+    imported: str = ""
+    """The innermost installed module that was being imported."""
 
     @property
     def facts(self) -> Facts:
@@ -100,8 +109,8 @@ class Symptom:
 
     @property
     def speaks_of_gpu(self) -> bool:
-        """Whether its words are of CUDA, a library or a build."""
-        return bool(_GPU_WORDS.search(self.line))
+        """Whether its words, or the package that raised it, are of CUDA, a library or a build."""
+        return bool(_GPU_WORDS.search(f"{self.line} {self.innermost}"))
 
     @property
     def importers(self) -> tuple[str, ...]:
@@ -200,7 +209,14 @@ def _symptom(signature: Signature | None, match: re.Match[str], flat: str) -> Sy
         tied and Version(tied[1]),
         "".join(_OWN_FRAME.findall(before)[-1:]),
         before.endswith("Error: "),
+        _innermost(before),
+        "".join(_IMPORTING.findall(before)[-1:]),
     )
+
+
+def _innermost(traceback: str) -> str:
+    last_file = max((frame.start() for frame in _OWN_FRAME.finditer(traceback)), default=0)
+    return "".join(_INSTALLED.findall(traceback, last_file)[-1:])
 
 
 def _without_loose_extension(names: list[tuple[int, str]], path: str) -> list[tuple[int, str]]:

@@ -1,0 +1,124 @@
+"""Faults that are told by their kind, whichever package they are in."""
+
+import pytest
+
+from support.reports import SITE, diagnose
+from vinstall.model.findings import failing
+
+
+def traceback(*files, error):
+    frames = "".join(f'  File "{file}", line 3, in <module>\n    go()\n' for file in files)
+    return f"Traceback (most recent call last):\n{frames}{error}\n"
+
+
+def told(*args, **options):
+    first, *_ = failing(diagnose(*args, **options).findings, strict=True)
+    return first.severity, f"{first.message} {first.fix}"
+
+
+LOST = f"ImportError: cannot import name 'fuse' from 'zed.ops' ({SITE}/zed/ops.py)"
+NOT_FOUND = "ERROR: Could not find a version that satisfies the requirement"
+FAILED = "Preparing metadata (setup.py) ... error\nerror: subprocess-exited-with-error"
+ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
+
+
+@pytest.mark.parametrize(
+    ("error", "severity", "words"),
+    [
+        (traceback("/app/a.py", f"{SITE}/zed/__init__.py", error=LOST), "error", "files of two releases"),
+        (traceback(f"{SITE}/zed/api.py", "/app/node.py", error=LOST), "error", "which the installed zed"),
+        (f"from zed.ops import fuse\n{LOST}", "error", "which the installed zed"),
+        ("ImportError: cannot import name 'fuse' from 'zed'", "warning", "which the installed zed"),
+        (
+            "ModuleNotFoundError: No module named 'vllm.engine'; 'vllm' is not a package",
+            "error",
+            "named vllm.py",
+        ),
+        (
+            traceback("/app/jax.py", error="AttributeError: module 'jax' has no attribute 'numpy'"),
+            "error",
+            "jax.py",
+        ),
+        ("AttributeError: module 'torch' has no attribute 'Tensor'", "error", "a folder named torch"),
+        ("ModuleNotFoundError: No module named 'sklearn'", "error", "vinstall scikit-learn"),
+        ("ImportError: cannot import name 'Mapping' from 'collections'", "error", "standard library"),
+        ("ModuleNotFoundError: No module named 'audioop'", "error", "standard library"),
+        ("ModuleNotFoundError: No module named '_bz2'", "error", "built or packaged without _bz2"),
+        (traceback("/a.py", f"{SITE}/zed/__init__.py", error="TypeError: odd"), "warning", "zed fails while"),
+        (traceback("/a.py", f"{SITE}/zed/run.py", error=ARGUMENT), "warning", "zed calls load()"),
+        ("ImportError: Speech needs it. Please run `pip install zed-audio`", "error", "vinstall 'zed-audio'"),
+        ("RuntimeError: This node requires PyTorch 2.4 or later", "error", "torch>=2.4"),
+        (
+            "FileNotFoundError: [Errno 2] No such file or directory: 'ffprobe'",
+            "error",
+            "apt-get install ffmpeg",
+        ),
+        (
+            "'zed-cli' is not recognized as an internal or external command",
+            "warning",
+            "zed-cli is not on PATH",
+        ),
+        (
+            "a.cpp(2): fatal error C1083: Cannot open include file: 'zed/a.h': No such file",
+            "error",
+            "zed/a.h",
+        ),
+        (f"{NOT_FOUND} zed-ops (from versions: none)", "error", "never have been published"),
+        (f"{NOT_FOUND} torch (from versions: none)", "error", "Use a Python"),
+        (
+            f"$ pip install --no-index a\n{NOT_FOUND} zed (from a) (from versions: none)",
+            "error",
+            "from PyPI first",
+        ),
+        (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
+        (
+            f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",
+            "warning",
+            "of zed 2.0",
+        ),
+    ],
+)
+def test_a_kind_of_fault(error, severity, words):
+    found, text = told(error=error)
+    assert (found, words in text) == (severity, True), text
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        traceback("/app/a.py", "/app/b.py", error=ARGUMENT),
+        traceback(f"{SITE}/zed/__init__.py", "/app/plugin.py", error="TypeError: odd"),
+        traceback(f"{SITE}/zed/__main__.py", f"{SITE}/zed/cli.py", error="ValueError: bad --size"),
+        "FileNotFoundError: [Errno 2] No such file or directory: 'weights'",
+        "ValueError: the schedule requires warmup 0.5 or higher",
+        "RuntimeError: Failed to build TensorRT engine",
+    ],
+)
+def test_a_programs_own_mistake_blames_no_package(error):
+    assert not failing(diagnose("torch==2.9.1", error).findings, strict=True)
+
+
+def test_the_gpu_decides_what_a_line_means():
+    floor = "error : Feature 'cp.async' requires .target sm_80 or higher"
+    assert "which the T4 (sm_75) lacks" in told(error=floor, gpu="T4")[1]
+    assert "TORCH_CUDA_ARCH_LIST to 8.9" in told(error=floor, gpu="L4")[1]
+    crash = traceback(f"{SITE}/triton/compiler.py", error="IndexError: map::at")
+    assert "Triton cannot compile" in told(error=crash, gpu="T4")[1]
+    assert diagnose("torch==2.9.1", crash, "L4", "580.65.06").verdict == "unknown"
+
+
+def test_an_extension_that_the_program_calls_is_blamed_for_its_kernel():
+    error = "y = causal_conv1d_cuda.fwd(x)\nRuntimeError: CUDA error: no kernel image is available"
+    assert diagnose(error=error).causes[0].culprit == "causal-conv1d"
+
+
+def test_a_windows_report_gets_no_command_for_pypis_torch():
+    linux = diagnose("torch==2.6.0+cu124", gpu="RTX 5060", driver="580.88")
+    windows = diagnose("torch==2.6.0+cu124", 'File "C:\\app\\run.py"', "RTX 5060", "580.88")
+    assert "torch" in linux.remedy.moves
+    assert (windows.remedy, failing(windows.findings)[0].code) == (None, "gpu-unsupported")
+
+
+def test_a_long_windows_path_is_read_like_another():
+    command = r"Command '['D:\\tcc\\tcc.exe', '\\\\?\\C:\\Temp\\tmp1\\cuda_utils.c']' returned non-zero exit status 1."
+    assert "include and libs" in told(error=command)[1]
