@@ -86,7 +86,7 @@ def test_a_torch_newer_than_the_catalog_forbids_no_companion():
 
 def test_bounds_are_judged_once_for_each_machine(monkeypatch):
     first, judged = guard_beside("2.1.2"), []
-    monkeypatch.setattr(companions, "passes", lambda *case: judged.append(case) or True)
+    monkeypatch.setattr(companions, "_passes", lambda *case: judged.append(case) or True)
     assert (guard_beside("2.1.2"), judged) == (first, [])
     guard_beside("2.1.2", machine("V100"))
     assert judged

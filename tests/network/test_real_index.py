@@ -153,13 +153,8 @@ def test_healthy_stacks_draw_no_alarm(ask, tmp_path, request_, target):
         "".join(f"{name}=={version}\n" for name, version in picked(planned).items())
     )
     assert (codes(planned, "error"), codes(planned, "warning")) == (set(), set()), planned
-    # The frozen list lacks vinstall-runtime, without which these two find their libraries only after torch.
-    unaided = {"vllm==0.11.2": ["cupy-cuda12x"], "sglang": ["torch-memory-saver"]}.get(request_, [])
     checked = ask("check", "-r frozen.txt", target)
-    alarms = [
-        (f["severity"], f["code"], f["culprit"]) for f in checked.json["findings"] if f["severity"] != "note"
-    ]
-    assert alarms == [("warning", "missing-library", name) for name in unaided], checked
+    assert (codes(checked, "error"), codes(checked, "warning")) == (set(), set()), checked
 
 
 @pytest.mark.skipif(not shutil.which("readelf"), reason="needs readelf")

@@ -128,6 +128,15 @@ def test_a_vulnerable_release_kept_for_its_time_is_a_warning(index):
     assert not plan(index, "app==1", "torch>=2.6.0").findings
 
 
+def test_no_newer_torch_is_advised_under_an_extension_that_is_compiled_for_the_old_one(index):
+    extension = stacks.extension("app", "1", torch="2.4.0", requires=["torch"])
+    index.add(extension, *stacks.torch_stack("2.4.0"), uploaded=OLD)
+    index.add(wheel("app", "2", ["torch"]), stacks.torch("2.10.0"), uploaded=NEW)
+    (warning,) = plan(index, "app==1").findings
+    assert "only with a newer app" in warning.fix
+    assert "torch>=" not in warning.fix
+
+
 def test_a_vulnerable_release_that_a_held_companion_pins_is_a_warning_too(index):
     index.add(wheel("app", "1", ["torch", "audio"]), wheel("audio", "1", ["torch==2.4.0"]), uploaded=OLD)
     index.add(*stacks.torch_stack("2.4.0"), uploaded=OLD)

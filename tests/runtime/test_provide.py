@@ -73,6 +73,30 @@ def test_a_library_is_within_reach_until_the_distribution_is_uninstalled(make_ve
     assert not venv.imports("speech")
 
 
+def test_a_library_that_torch_loads_is_missed_only_where_torch_need_not_come_first():
+    hook = wheel("hook", files={"hook/_ext.abi3.so": shared_object(needs=[stacks.cudart("12.8")])})
+
+    def lacking(*requires):
+        app = build(wheel("app", requires=requires), requested=True)
+        stack = Stack.of([app, *stack_of(hook, *stacks.torch_stack())], complete=False)
+        assert "hook._ext" in needs_of(stack, H100).libraries
+        return [finding.culprit for finding in runtime_findings(stack, H100)]
+
+    assert (lacking("hook"), lacking("hook", "torch")) == (["hook"], [])
+
+
+def test_a_lock_file_fares_as_the_request_behind_it():
+    opener = wheel("opener", files={"opener/_ext.abi3.so": shared_object(opens=["libcublas.so.12"])})
+    others = [opener, toolkits.cublas(), *(wheel(f"lib{number}") for number in range(4))]
+
+    def lacking(*wheels):
+        stack = Stack.of(build(each, requested=True) for each in wheels)
+        return [finding.culprit for finding in runtime_findings(stack, H100)]
+
+    assert lacking(*others[:2]) == ["opener"]
+    assert lacking(wheel("app", requires=["opener"]), *others) == []
+
+
 def test_a_distribution_made_from_thinner_facts_is_not_stale(make_venv):
     venv, library = make_venv(), build(toolkits.cublas())
     unread = replace(library, facts=replace(library.facts, modules=()))

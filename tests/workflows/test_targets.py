@@ -1,8 +1,8 @@
 import json
 import sys
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from support.driver import stand_in_driver
 from vinstall.cuda.machine_files import machine_json, read_machines

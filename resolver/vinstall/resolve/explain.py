@@ -166,24 +166,28 @@ def costs_of_stepping_back(
             yield from _vulnerabilities(chosen, newer)
             yield from _sheds_the_gpu(choices, stack.builds[name], stack, newer)
         elif held:
-            # A companion that is itself held, as torchaudio may be, pins it only for as long as it stays.
-            edges = solution.closure.edges[name]
-            firm = [edge for edge in edges if not (edge.parent and edge.parent.key in held)]
-            if name not in held and (chosen.installed or len(firm) == len(edges)):
-                continue
-            bounds = choices.bounds(name, (edge.specifier for edge in firm if not edge.is_breakage))
-            parents = (stack.builds[e.parent.candidate.name] for e in firm if e.parent and e.parent.candidate)
-            extension = next(
-                (b for b in parents if name == framework() and any(map(links_torch, b.modules))), None
-            )
-            for advisory in advisories_of(name):
-                if advisory.affects(chosen.version) and bounds(Version(advisory.fixed)):
-                    way = f"It keeps to the time of what requires it: to move it, request '{name}>={advisory.fixed}'."
-                    if extension:
-                        way = (
-                            f"{extension} is compiled for it, so it moves only with a newer {extension.name}."
-                        )
-                    yield _vulnerability(chosen, advisory, way)
+            yield from _vulnerable_for_its_time(choices, solution, chosen, held)
+
+
+def _vulnerable_for_its_time(
+    choices: Choices, solution: Solution, chosen: Candidate, held: Collection[str]
+) -> Iterator[Finding]:
+    """The warnings about a release that was kept to its users' time, although their bounds admit a mended one."""
+    name, builds = chosen.name, solution.stack.builds
+    edges = solution.closure.edges[name]
+    # A companion that is itself held, as torchaudio may be, pins it only for as long as it stays.
+    firm = [edge for edge in edges if not (edge.parent and edge.parent.key in held)]
+    if name not in held and (chosen.installed or len(firm) == len(edges)):
+        return
+    bounds = choices.bounds(name, (edge.specifier for edge in firm if not edge.is_breakage))
+    parents = (builds[edge.parent.candidate.name] for edge in firm if edge.parent and edge.parent.candidate)
+    extension = next((b for b in parents if name == framework() and any(map(links_torch, b.modules))), None)
+    for advisory in advisories_of(name):
+        if advisory.affects(chosen.version) and bounds(Version(advisory.fixed)):
+            way = f"It keeps to the time of what requires it: to move it, request '{name}>={advisory.fixed}'."
+            if extension:
+                way = f"{extension} is compiled for it, so it moves only with a newer {extension.name}."
+            yield _vulnerability(chosen, advisory, way)
 
 
 def _bound_by_user(choices: Choices, stack: Stack, newer: Mapping[str, Losers]) -> dict[str, Version]:

@@ -26,6 +26,7 @@ from vinstall.rules.flavor import (
     links_torch,
     torch_of,
     touches_gpu,
+    used_without_torch,
 )
 from vinstall.rules.known import applicable
 from vinstall.rules.opened import Opened, must_open
@@ -61,14 +62,7 @@ class Case:
 
     @cached_property
     def leading(self) -> set[Build]:
-        """What the requested packages reach the GPU through, for those that do not have torch for it."""
-        roots = (
-            b
-            for b in self.stack
-            if self.stack.stands_alone(b) or (self.stack.complete and b.name not in self.stack.required)
-        )
-        closures = (self.stack.closure_of(root) for root in roots)
-        return {build for closure in closures if self.torch not in closure for build in closure}
+        return used_without_torch(self.stack)
 
     def opened(self, build: Build) -> Opened | None:
         """What a build must open at run time; None where nobody is likely to use the GPU through it."""

@@ -80,6 +80,13 @@ def torch_of(stack: Stack) -> Build | None:
     return stack.get(framework()) or next(filter(is_torch, stack), None)
 
 
+def used_without_torch(stack: Stack) -> set[Build]:
+    """The packages that are wanted for their own sake and do not require torch, with all that they require."""
+    roots = (b for b in stack if stack.stands_alone(b) or (stack.complete and b.name not in stack.required))
+    torch, closures = torch_of(stack), map(stack.closure_of, roots)
+    return {build for closure in closures if torch not in closure for build in closure}
+
+
 def admits_torch(build: Build, version: Version) -> bool:
     bounds = (r.specifier for r in build.requires if canonicalize_name(r.name) == framework())
     return all(bound.contains(version, prereleases=True) for bound in bounds)

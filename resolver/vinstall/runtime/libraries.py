@@ -15,7 +15,7 @@ from vinstall.knowledge.runtime import runtime_needs
 from vinstall.model.facts import Module
 from vinstall.model.loader import Loader
 from vinstall.model.stack import Build, Stack
-from vinstall.rules.flavor import links_torch, torch_of
+from vinstall.rules.flavor import links_torch, torch_of, used_without_torch
 from vinstall.rules.opened import wanted
 
 _SITE = "/site"
@@ -66,7 +66,7 @@ def preloads(stack: Stack) -> Iterator[Preload]:
     torchs = stack.closure_of(torch) if torch else []
     loaded = {soname for module in (torch.modules if torch else ()) for soname in module.linked}
     providers = [build for build in stack if library_package(build.name)]
-    libraries = _Libraries(stack, providers)
+    libraries, torchless = _Libraries(stack, providers), used_without_torch(stack)
     for build in stack:
         if build.facts is None and (recipe := recipe_for(build.name, build.version)):
             # It is still to be compiled, so only its recipe tells what it will link.
@@ -88,7 +88,9 @@ def preloads(stack: Stack) -> Iterator[Preload]:
             for soname in libraries.unreached(module, [name]):
                 if soname not in at_hand:
                     paths = tuple(libraries.in_order(soname, set()))
-                    yield Preload(build, soname, _importers(build, module), paths, is_sure)
+                    # Where only packages that have torch use it, they have as a rule imported torch first.
+                    fails = is_sure and (build in torchless or soname not in loaded)
+                    yield Preload(build, soname, _importers(build, module), paths, fails)
 
 
 def _importers(build: Build, module: Module) -> tuple[str, ...]:
