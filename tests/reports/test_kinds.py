@@ -40,6 +40,28 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
             "jax.py",
         ),
         ("AttributeError: module 'torch' has no attribute 'Tensor'", "error", "a folder named torch"),
+        ("ModuleNotFoundError: No module named 'apex'", "error", "github.com/NVIDIA/apex"),
+        (
+            "ModuleNotFoundError: No module named 'torch_scatter.scatter_cpu'",
+            "error",
+            "lacks its compiled module",
+        ),
+        (
+            traceback("/tmp/pip-build-env-a/b.py", error="ModuleNotFoundError: No module named 'torch'"),
+            "error",
+            "isolated",
+        ),
+        (
+            "RuntimeError: It is empty. Reinstall using 'pip3 install zed[torch]'",
+            "error",
+            "vinstall 'zed[torch]'",
+        ),
+        (
+            "ptxas application ptx input, line 9; fatal : Unsupported .version 8.1; current version is",
+            "error",
+            "the driver",
+        ),
+        ("ValueError: Unsupported CUDA architecture: sm61", "error", "release of the package"),
         ("ModuleNotFoundError: No module named 'sklearn'", "error", "vinstall scikit-learn"),
         ("ImportError: cannot import name 'Mapping' from 'collections'", "error", "standard library"),
         ("ModuleNotFoundError: No module named 'audioop'", "error", "standard library"),

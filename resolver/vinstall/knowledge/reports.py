@@ -68,6 +68,7 @@ class ReportKnowledge(Struct, frozen=True, forbid_unknown_fields=True):
     system_programs: dict[str, str]
     owners: dict[str, str]
     misnamed: dict[str, str]
+    only_in_git: dict[str, str]
     aliases: dict[str, str]
     imports: dict[str, str]
     shared_modules: dict[str, tuple[str, str]]

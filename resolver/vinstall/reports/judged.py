@@ -227,8 +227,8 @@ class JudgedReport:
         cause = error_lines().causes[cause] if isinstance(cause, str) else cause
         packages = self.packages(stems)
         known = defaultdict(lambda: "?", {**self.words(symptom), **words})
-        message, fix = (_filled(text, packages, known) for text in (cause.message, cause.fix))
-        actions = _actions(_filled(text, packages, known) for text in cause.actions)
+        message, fix = (_filled(text, packages, known, "the package") for text in (cause.message, cause.fix))
+        actions = _actions(_filled(text, packages, known, "?") for text in cause.actions)
         message = re.sub("^th(?=e |is )", "Th", message)
         return Finding(cause.code, cause.severity, message, None, fix, "log", actions=tuple(actions)).among(
             packages
@@ -242,8 +242,8 @@ def _program_of(name: str) -> str:
     )
 
 
-def _filled(template: str, packages: Sequence[str], words: Mapping[str, object]) -> str:
-    return Formatter().vformat(template, (*packages, "?", "?"), words)
+def _filled(template: str, packages: Sequence[str], words: Mapping[str, object], unknown: str) -> str:
+    return Formatter().vformat(template, (*packages, unknown, unknown), words)
 
 
 def _actions(steps: Iterable[str]) -> Iterator[Action]:

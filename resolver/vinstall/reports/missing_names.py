@@ -17,7 +17,7 @@ from vinstall.reports.judged import JudgedReport
 from vinstall.reports.parsing.symptoms import Symptom
 
 _SKEWS = ("dependency-drift", "requirement-conflict", "file-collision")
-_COMPILED = re.compile(r"_C\w*|_?core|_?ext|\w+_cuda")
+_COMPILED = re.compile(r"_C\w*|_?core|_?ext|\w+_(?:cuda|cpu|ext)")
 
 
 def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
@@ -31,7 +31,7 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     is_file = "plain_file" in symptom.groups or re.search(
         rf"(?<!-packages)/{top}\.py$", origin or symptom.last_file
     )
-    if is_file and is_known_module(top, case):
+    if is_file and ("plain_file" in symptom.groups or is_known_module(top, case)):
         return [case.explain("file_hides", symptom, [package], top=top)]
     change = change_of(path)
     listed = case.stack.get(change.package) if change else None
@@ -50,15 +50,17 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         return [judged]
     is_known = "-packages" in origin or is_known_module(top, case)
     if is_known and ((origin == "unknown location" and module == top) or is_in_every_release(path)):
-        return [case.explain("folder_hides", symptom, [package], **words)]
+        return [case.explain("folder_hides", symptom, [package], top=top)]
     is_attribute = symptom.line.startswith("module '")
     # A name that the reporter's own script gets wrong may be a slip.
-    if symptom.in_script or (symptom.in_own_code and is_attribute):
+    if (symptom.in_script and "-packages" not in origin) or (symptom.in_own_code and is_attribute):
         return []
     runs_checkout = not symptom.innermost and f"/{top}/" in symptom.last_file
     is_elsewhere = origin.startswith("/") and "-packages" not in origin
     if (runs_checkout or is_elsewhere) and _COMPILED.fullmatch(path.rpartition(".")[2]):
         return [case.explain("checkout_hides", symptom, [package], **words)] if is_known else []
+    if _COMPILED.fullmatch(path.rpartition(".")[2]) and is_known:
+        return [case.explain("not_compiled", symptom, [package], **words)]
     if runs_checkout or not (is_known or (symptom.is_raised and not is_elsewhere)):
         return []
     # A package's `__getattr__` raises for its callers, so only a failed import is its own.
@@ -66,7 +68,9 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         return [case.explain("mixed_files", symptom, [package], **words)]
     skew = case.explain("name_skew", symptom, [package, caller], **words)
     # An unknown module may be the program's own, and one in another folder may be a checkout.
-    return [skew if is_known and not is_elsewhere else replace(skew, severity="warning")]
+    return [
+        skew if is_known and not (is_elsewhere or symptom.in_script) else replace(skew, severity="warning")
+    ]
 
 
 def _of_python(path: str, symptom: Symptom, case: JudgedReport) -> Finding:
@@ -85,7 +89,13 @@ def is_known_module(module: str, case: JudgedReport) -> bool:
 
 def _absent(module: str, symptom: Symptom, case: JudgedReport) -> list[Finding]:
     package, is_known = package_of_import(module), is_known_module(module, case)
-    if is_known and symptom.is_raised:
+    if repository := report_knowledge().only_in_git.get(module):
+        return (
+            [case.explain("absent_from_git", symptom, [package], repository=repository)]
+            if symptom.is_raised
+            else []
+        )
+    if is_known and (symptom.is_raised or symptom.frames):
         return [_cannot_run(package, symptom, case) or case.explain("package_absent", symptom, [package])]
     # Programs log the optional modules that they miss, and an unknown one may be the program's own.
     return [case.explain("module_absent", symptom, path=module)] if is_known or symptom.is_raised else []
@@ -123,7 +133,7 @@ def read_request(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         return [useless]
     caller = case.describe(case.culprit(symptom, package)) or "The program"
     listed = case.stack.get(package)
-    is_met = listed and within(listed.version, wanted)
+    is_met = listed and not wanted.startswith("[") and within(listed.version, wanted)
     cause = "request_met" if is_met else "request_unmet"
     return [case.explain(cause, symptom, [package], caller=caller, wanted=wanted, listed=listed)]
 

@@ -162,6 +162,9 @@ def _causes(case: JudgedReport) -> tuple[list[Finding], list[Finding]]:
         for symptom in symptoms:
             if not symptom.signature or symptom.signature.weak != weak:
                 continue
+            # A name that is missing after another failure most often follows from that.
+            if causes and symptom.signature.reader == "name":
+                continue
             found = iter(readers.read(symptom, symptom.signature, case))
             cause = next(found, None)
             if cause is None or any(_same_fault(cause, earlier) for earlier in (*causes, *following)):
