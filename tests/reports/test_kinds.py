@@ -92,6 +92,10 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
             "error",
             "from PyPI first",
         ),
+        (f'{NOT_FOUND} zed>=3; extra == "a" (from b[a]) (from versions: 1.0, 2.1)', "error", "is 2.1, so"),
+        ("ImportError: libnvrtc.so.11.1: cannot open shared object file", "error", "built for CUDA 11.1"),
+        ("ImportError: libnvrtc.so.11.2: cannot open shared object file", "error", "nvidia-cuda-nvrtc-cu11"),
+        ("No package metadata was found for The 'sglang>=0.4.5' distribution", "error", "sglang>=0.4.5"),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",
@@ -144,3 +148,10 @@ def test_a_windows_report_gets_no_command_for_pypis_torch():
 def test_a_long_windows_path_is_read_like_another():
     command = r"Command '['D:\\tcc\\tcc.exe', '\\\\?\\C:\\Temp\\tmp1\\cuda_utils.c']' returned non-zero exit status 1."
     assert "include and libs" in told(error=command)[1]
+
+
+def test_the_cuda_that_compiled_torch_is_not_torchs_version():
+    error = (
+        "The detected CUDA version (12.0) mismatches the version that was used to compile\nPyTorch (11.7)."
+    )
+    assert "torch" not in diagnose(error=error).stack

@@ -51,12 +51,13 @@ def read_no_distribution(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         return [case.explain("vendor_build_not_found", symptom, [name], wanted=wanted, label=label[1])]
     offered = re.findall(r"\d[\w.]*\+(cu\d+|cpu)", symptom.groups.get("offered", ""))
     newest = symptom.groups.get("offered", "").rpartition(" ")[2].partition("+")[0]
-    with suppress(InvalidVersion):
-        if offered and Version(newest) < Version(symptom.facts.wanted.lstrip("=>")):
-            words = {"wanted": wanted, "label": offered[-1], "newest": newest}
-            return [case.explain("flavor_ends_earlier", symptom, [name], **words)]
     archive, release = _archive(case)
     built = archive or name
+    with suppress(InvalidVersion):
+        if (offered or built == name) and Version(newest) < Version(symptom.facts.wanted.lstrip("=>")):
+            words = {"wanted": wanted, "label": "".join(offered[-1:]), "newest": newest}
+            cause = "flavor_ends_earlier" if offered else "index_ends_earlier"
+            return [case.explain(cause, symptom, [name], **words)]
     if (
         built == name
         and symptom.groups.get("offered", "none") == "none"

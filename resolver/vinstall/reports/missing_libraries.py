@@ -16,6 +16,7 @@ from vinstall.knowledge.libraries import (
     library_package,
     package_for,
     releases_with,
+    soname_for,
 )
 from vinstall.knowledge.reports import report_knowledge
 from vinstall.model.findings import Finding
@@ -101,8 +102,8 @@ class _Missing:
             return [self._explain("library_removed", removed[0], self.needer)]
         if clash := self._clash():
             return [clash]
-        if library.major and library.major < _FIRST_MAJOR_WITH_WHEELS:
-            return [self._explain("library_of_old_cuda", self.needer, wanted=library.major)]
+        if old := self._before_wheels():
+            return [self._explain("library_of_old_cuda", self.needer, wanted=old)]
         if library.major and (present := case.present_cuda) and present.major != library.major:
             message = f"No package of the stack holds {self.symptom.facts.soname}."
             absent = Finding("missing-library", "warning", message, evidence="log").among(
@@ -156,6 +157,14 @@ class _Missing:
             else library.package.removeprefix("nvidia-").replace("-", "_"),
         }
         return self.case.explain(cause, self.symptom, stems, **(known | words))
+
+    def _before_wheels(self) -> str:
+        """The library's CUDA, if no wheel is that old. NVRTC's name changed with each minor until 11.2."""
+        major, number = self.library.major, self.symptom.facts.soname.partition(".so.")[2]
+        if not major or major < _FIRST_MAJOR_WITH_WHEELS:
+            return str(major or "")
+        in_wheels = soname_for(self.library.stem, major).partition(".so.")[2]
+        return number if "." in number and Version(number) < Version(in_wheels) else ""
 
     def _clash(self) -> Finding | None:
         """Where two builds write one module, the copy on disk may be the other CUDA major's."""
