@@ -96,6 +96,24 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
         ("ImportError: libnvrtc.so.11.1: cannot open shared object file", "error", "built for CUDA 11.1"),
         ("ImportError: libnvrtc.so.11.2: cannot open shared object file", "error", "nvidia-cuda-nvrtc-cu11"),
         ("No package metadata was found for The 'sglang>=0.4.5' distribution", "error", "sglang>=0.4.5"),
+        (
+            "No module named 'zed' on start\nModuleNotFoundError: No module named 'zed'",
+            "warning",
+            "no module zed",
+        ),
+        (
+            "E   Outdated cuDNN installation found.\nE   Minimum supported: 9100\nE   Installed version: 8907",
+            "error",
+            "cuDNN 9100",
+        ),
+        (
+            'File "/a.py", line 3, in go\n raise RuntimeError("Failed to find C compiler. Please',
+            "error",
+            "Install gcc",
+        ),
+        (traceback("/a.py", f"{SITE}/zed/__init__.py", error="StopIteration"), "warning", "zed fails while"),
+        ("pip install cuml-cu11\nlibcudart.so: cannot open shared object file", "error", "link libcudart.so"),
+        (f"Using cached cuml-cu12-25.2.0.tar.gz\n{FAILED}", "error", "is a placeholder"),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",
@@ -155,3 +173,8 @@ def test_the_cuda_that_compiled_torch_is_not_torchs_version():
         "The detected CUDA version (12.0) mismatches the version that was used to compile\nPyTorch (11.7)."
     )
     assert "torch" not in diagnose(error=error).stack
+
+
+def test_a_vague_title_belongs_to_the_error_below_it():
+    text = "torch.cuda.is_available() is False\nI see the same error on an A100.\nError 802: system not yet initialized"
+    assert "Fabric Manager" in told(error=text)[1]

@@ -58,6 +58,7 @@ class ReportKnowledge(Struct, frozen=True, forbid_unknown_fields=True):
     of_some_pythons: frozenset[str]
     linux_only: str
     compiled: str
+    placeholders: str
     conda_channels: str
     checks_gpu_itself: tuple[str, ...]
     programs: dict[str, Program]

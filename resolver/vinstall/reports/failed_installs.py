@@ -104,6 +104,8 @@ def read_source_build(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     has_wheels = any(release in ("", str(entry.version)) for entry in shipped_catalog().entries(name))
     if case.report.shows("no_distribution"):
         return []
+    if release and re.fullmatch(report_knowledge().placeholders, name):
+        return [case.explain("placeholder", symptom, [name], built=f"{name} {release}")]
     is_sure = has_wheels or "python" in symptom.groups
     if not is_sure and re.fullmatch(report_knowledge().compiled, name):
         return read_extension_build(symptom, case)

@@ -221,6 +221,8 @@ class _Missing:
         is_foreign = needer != FRAMEWORK and (needer or "_" in self.symptom.facts.soname)
         if listed and not soname_number(self.symptom.facts.soname) and extra:
             return self._explain("library_hidden", needer, wheel, held=listed)
+        if self.symptom.groups.get("soname", "").endswith(".so"):
+            return self._explain("library_unnumbered", needer, wheel, major=self._major or _COMMONEST_MAJOR)
         if "split_site" in case.report.facts:
             return self._explain("library_in_other_site", needer, wheel)
         if is_foreign and (pinned or (self.library.major and case.cuda_major)):

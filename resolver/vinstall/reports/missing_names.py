@@ -17,6 +17,7 @@ from vinstall.reports.judged import JudgedReport
 from vinstall.reports.parsing.symptoms import Symptom
 
 _SKEWS = ("dependency-drift", "requirement-conflict", "file-collision")
+_FAILURES = ("Error", "StopIteration")
 _COMPILED = re.compile(r"_C\w*|_?core|_?ext|\w+_(?:cuda|cpu|ext)")
 
 
@@ -103,7 +104,7 @@ def _absent(module: str, symptom: Symptom, case: JudgedReport) -> list[Finding]:
 
 def read_failed_import(symptoms: Sequence[Symptom], case: JudgedReport) -> list[Finding]:
     """Whatever its words, an error while an installed package is imported is seldom the program's own fault."""
-    raised = [each for each in symptoms if not each.signature and each.groups["kind"].endswith("Error")]
+    raised = [each for each in symptoms if not each.signature and each.groups["kind"].endswith(_FAILURES)]
     failed = next((each for each in raised if each.imported and each.innermost), None)
     if failed is None:
         return []

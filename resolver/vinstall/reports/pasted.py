@@ -241,7 +241,10 @@ def _may_have_stopped(symptom: Symptom, symptoms: Sequence[Symptom]) -> bool:
     """Whether it is part of an exception, or no exception of another kind ended the program."""
     raised = list(filter(_is_exception, symptoms))
     # Of a line that was logged and then raised, only the first is kept.
-    if any(0 <= symptom.at - each.at < len(each.line) or symptom.line in each.line for each in raised):
+    if any(
+        -len(symptom.line) < symptom.at - each.at < len(each.line) or symptom.line in each.line
+        for each in raised
+    ):
         return True
     return not any(symptom.is_warning or (each.at > symptom.at and not each.speaks_of_gpu) for each in raised)
 

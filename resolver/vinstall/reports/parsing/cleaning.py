@@ -53,6 +53,7 @@ _PREFIX = re.compile(
             rf"\| ?{_LEVEL} *\|(?: ?std(?:out|err) ?\|)?|\[{_LEVEL}\]",
             r"[a-z][\w.-]{0,60}[-_]\d{1,2} +\|(?= )",  # docker compose
             r"#\d{1,3} \d{1,5}\.\d{1,3}(?= )",  # BuildKit
+            r"E(?= {3})",  # pytest
             r">+(?!\S)",
         )
     )

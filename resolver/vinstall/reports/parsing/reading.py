@@ -128,9 +128,10 @@ def _untied(report: Report) -> Iterator[Report]:
 def _distinct(symptoms: list[Symptom]) -> tuple[Symptom, ...]:
     """A title repeats the error without its traceback, which tells whose it is."""
     traced = {(each.signature, each.line) for each in symptoms if each.frames}
-    telling = (each for each in symptoms if each.frames or (each.signature, each.line) not in traced)
-    first = {each.key: each for each in reversed(list(telling))}
-    return tuple(sorted(first.values(), key=lambda symptom: symptom.at))
+    telling = [each for each in symptoms if each.frames or (each.signature, each.line) not in traced]
+    telling.sort(key=lambda each: (each.is_raised, bool(each.imported), -each.at))
+    best = {each.key: each for each in telling}
+    return tuple(sorted(best.values(), key=lambda symptom: symptom.at))
 
 
 def _versions(listings: list[Listing]) -> dict[str, Version]:

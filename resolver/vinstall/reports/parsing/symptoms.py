@@ -30,6 +30,7 @@ _FAILED_IMPORT = re.compile(
     r"(?:from ([A-Za-z]\w*)[\w.]* import \S+|import ([A-Za-z]\w*)\S*)(?: as \w+)? ImportError: \S*$"
 )
 _OWN_FRAME = re.compile(r'File "([^"]{1,500})", line \d')
+_RAISING = re.compile(r"""line \d+, in \S+ raise \w+\( ?f?["'][^"']{0,60}$""")
 _INSTALLED = re.compile(r"(?:site|dist)-packages/+(\w+)")
 # As Python and IPython show it. A program that is run with -m is not being imported.
 _IMPORTING = re.compile(
@@ -48,7 +49,8 @@ _TIED = re.compile(
     r"[^.!?]{0,60}\b(?:get|got|see|fails?|raises?|gives?|throws?)\b[^.!?]{0,40}$"
 )
 _EXCEPTION = re.compile(
-    r"(?<![A-Za-z])(?P<kind>[A-Z][A-Za-z]{1,40}(?:Error|Exception)): (?=(?P<text>\S.{0,160}))"
+    r"(?<![A-Za-z])(?P<kind>[A-Z][A-Za-z]{1,40}(?:Error|Exception)(?=: \S)|(?<!except )(?<!raise )StopIteration)"
+    r"(?:: )?(?=(?P<text>.{0,160}))"
 )
 
 
@@ -167,6 +169,8 @@ def read_symptoms(text: str, flat: str) -> Iterator[Symptom]:
 def _is_harmless(match: re.Match[str]) -> bool:
     harmless, before = _KNOWN.harmless, match.string[max(0, match.start() - 160) : match.start()]
     is_plug_in = re.match(harmless.libraries, match.groupdict().get("soname") or "")
+    if _RAISING.search(before) and not _EXCEPTION.search(match.string, match.end()):
+        return False  # The paste ends before the exception's own line.
     return bool(is_plug_in) or any(re.search(f"(?:{lead})$", before) for lead in harmless.before)
 
 

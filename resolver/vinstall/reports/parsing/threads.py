@@ -102,6 +102,12 @@ class Part:
         return not (self.packages or any(name.startswith(("gpu", "driver")) for name in fields))
 
     @property
+    def is_title(self) -> bool:
+        """It holds only a complaint of many causes, which the text below it may spell out."""
+        symptoms = [clue for clue in self.clues if isinstance(clue, Symptom)]
+        return self.is_bare and all(s.signature and s.signature.weak and not s.is_raised for s in symptoms)
+
+    @property
     def has_error(self) -> bool:
         return any(isinstance(clue, Symptom) for clue in self.clues)
 
@@ -174,7 +180,7 @@ def _continued(parts: list[Part], section: Part, new_person: bool) -> Part | Non
         return own
     if part.author and section.author:
         return None
-    both_fail = part.has_error and section.has_error
+    both_fail = part.has_error and section.has_error and not part.is_title
     if not new_person:
         unrelated = part.packages and section.packages and not part.packages & section.packages
         return None if unrelated and (both_fail or (part.has_list and section.has_list)) else part
