@@ -114,6 +114,10 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
         (traceback("/a.py", f"{SITE}/zed/__init__.py", error="StopIteration"), "warning", "zed fails while"),
         ("pip install cuml-cu11\nlibcudart.so: cannot open shared object file", "error", "link libcudart.so"),
         (f"Using cached cuml-cu12-25.2.0.tar.gz\n{FAILED}", "error", "is a placeholder"),
+        ("ModuleNotFoundError: No module named 'zed.models'", "warning", "git submodule"),
+        ("ModuleNotFoundError: No module named '_zedmind'", "warning", "name of a compiled module"),
+        ("ERROR:zed.loader:Failed: libcusparse.so.11: cannot open shared object file", "error", "zed needs"),
+        (f"{NOT_FOUND} autoawq (from versions: none)", "error", "Use a Python"),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",

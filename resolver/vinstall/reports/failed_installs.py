@@ -14,6 +14,7 @@ from vinstall.knowledge.halves import halves
 from vinstall.knowledge.reports import report_knowledge
 from vinstall.model.findings import Finding
 from vinstall.reports.judged import FRAMEWORK, JudgedReport
+from vinstall.reports.missing_names import is_known_module
 from vinstall.reports.parsing.symptoms import Symptom
 from vinstall.text import listing
 
@@ -65,7 +66,7 @@ def read_no_distribution(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     ):
         if "dependent" in symptom.groups and "own_index" in case.report.facts:
             return [case.explain("index_replaced", symptom, [name], wanted=wanted)]
-        if not (shipped_catalog().entries(name) or name.replace("-", "_") in report_knowledge().well_known):
+        if not (is_known_module(name.replace("-", "_"), case) or name in report_knowledge().imports.values()):
             return [case.explain("not_on_index", symptom, [name], wanted=wanted)]
     stems = [built, name, canonicalize_name(case.report.facts.get("requested", ""))]
     fallback = ""

@@ -67,11 +67,11 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     # A package's `__getattr__` raises for its callers, so only a failed import is its own.
     if symptom.innermost == top and not is_attribute and "partially" not in symptom.line:
         return [case.explain("mixed_files", symptom, [package], **words)]
+    if not is_known:
+        return [case.explain("name_skew_or_namesake", symptom, [package, caller], **words)]
     skew = case.explain("name_skew", symptom, [package, caller], **words)
-    # An unknown module may be the program's own, and one in another folder may be a checkout.
-    return [
-        skew if is_known and not (is_elsewhere or symptom.in_script) else replace(skew, severity="warning")
-    ]
+    # A module in another folder may be a checkout.
+    return [replace(skew, severity="warning") if is_elsewhere or symptom.in_script else skew]
 
 
 def _of_python(path: str, symptom: Symptom, case: JudgedReport) -> Finding:
@@ -98,6 +98,8 @@ def _absent(module: str, symptom: Symptom, case: JudgedReport) -> list[Finding]:
         )
     if is_known and (symptom.is_raised or symptom.frames):
         return [_cannot_run(package, symptom, case) or case.explain("package_absent", symptom, [package])]
+    if symptom.is_raised and not is_known and (module.startswith("_") or _COMPILED.fullmatch(module)):
+        return [case.explain("extension_absent", symptom, path=module)]
     # Programs log the optional modules that they miss, and an unknown one may be the program's own.
     return [case.explain("module_absent", symptom, path=module)] if is_known or symptom.is_raised else []
 
