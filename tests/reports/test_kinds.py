@@ -118,6 +118,9 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
         ("ModuleNotFoundError: No module named '_zedmind'", "warning", "name of a compiled module"),
         ("ERROR:zed.loader:Failed: libcusparse.so.11: cannot open shared object file", "error", "zed needs"),
         (f"{NOT_FOUND} autoawq (from versions: none)", "error", "Use a Python"),
+        ("importlib.metadata.PackageNotFoundError: flashinfer", "error", "published as flashinfer-python"),
+        ("importlib.metadata.PackageNotFoundError: bitsandbytes", "error", "vinstall 'bitsandbytes'"),
+        ("AttributeError: module 'vllm.cache_ops' has no attribute 'gather'", "error", "build again"),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",
@@ -182,3 +185,9 @@ def test_the_cuda_that_compiled_torch_is_not_torchs_version():
 def test_a_vague_title_belongs_to_the_error_below_it():
     text = "torch.cuda.is_available() is False\nI see the same error on an A100.\nError 802: system not yet initialized"
     assert "Fabric Manager" in told(error=text)[1]
+
+
+def test_a_machine_that_names_no_nvidia_gpu_is_not_told_to_load_the_driver():
+    error = "RuntimeError: Found no NVIDIA driver on your system."
+    assert "run on the CPU" in told(error=error)[1]
+    assert "modprobe" in told(error=error, gpu="T4")[1]

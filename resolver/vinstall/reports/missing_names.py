@@ -17,6 +17,7 @@ from vinstall.reports.judged import JudgedReport
 from vinstall.reports.parsing.symptoms import Symptom
 
 _SKEWS = ("dependency-drift", "requirement-conflict", "file-collision")
+_KERNELS = re.compile(r"_C\w*|_?ext|\w+_(?:cuda|ext|ops|kernels)")
 _FAILURES = ("Error", "StopIteration")
 _COMPILED = re.compile(r"_C\w*|_?core|_?ext|\w+_(?:cuda|cpu|ext)")
 
@@ -25,7 +26,7 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     module, name, origin = (symptom.groups.get(group, "") for group in ("module", "name", "origin"))
     path, top = f"{module}.{name}".rstrip("."), module.partition(".")[0]
     package = package_of_import(top)
-    caller = next((each for each in symptom.importers if each != package), "")
+    caller = _caller(symptom, package)
     words = {"path": path, "caller": case.describe(caller) or "The program", "origin": origin}
     if top in sys.stdlib_module_names or top in report_knowledge().of_some_pythons:
         return [_of_python(path, symptom, case)] if symptom.is_raised and not symptom.in_script else []
@@ -62,6 +63,8 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         return [case.explain("checkout_hides", symptom, [package], **words)] if is_known else []
     if _COMPILED.fullmatch(path.rpartition(".")[2]) and is_known:
         return [case.explain("not_compiled", symptom, [package], **words)]
+    if is_known and is_attribute and module != top and _KERNELS.fullmatch(module.rpartition(".")[2]):
+        return [case.explain("stale_extension", symptom, [package], **words)]
     if runs_checkout or not (is_known or (symptom.is_raised and not is_elsewhere)):
         return []
     # A package's `__getattr__` raises for its callers, so only a failed import is its own.
@@ -72,6 +75,10 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     skew = case.explain("name_skew", symptom, [package, caller], **words)
     # A module in another folder may be a checkout.
     return [replace(skew, severity="warning") if is_elsewhere or symptom.in_script else skew]
+
+
+def _caller(symptom: Symptom, package: str) -> str:
+    return next((each for each in symptom.importers if each != package), "")
 
 
 def _of_python(path: str, symptom: Symptom, case: JudgedReport) -> Finding:
@@ -134,7 +141,9 @@ def read_request(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         return []
     if useless := _cannot_run(package, symptom, case):
         return [useless]
-    caller = case.describe(case.culprit(symptom, package)) or "The program"
+    caller = case.describe(_caller(symptom, package)) or "The program"
+    if "by_name" in symptom.groups and (typed := symptom.groups["package"]) in report_knowledge().aliases:
+        return [case.explain("asks_by_old_name", symptom, [package], caller=caller, typed=typed)]
     listed = case.stack.get(package)
     is_met = listed and not wanted.startswith("[") and within(listed.version, wanted)
     cause = "request_met" if is_met else "request_unmet"

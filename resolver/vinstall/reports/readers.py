@@ -92,8 +92,9 @@ def _numbered(kind: faults.Library) -> Callable[[Symptom, JudgedReport], list[Fi
     def read_number(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         named = (match[1] for name in symptom.groups if (match := _NUMBERED.fullmatch(name)))
         finding = faults.explain(kind, int(symptom.groups.get("number") or next(named)), case.report.target)
-        if case.on_windows and "Found no NVIDIA driver" in symptom.line:
-            finding = case.explain("no_driver_on_windows", symptom)
+        # The framework says so also where there is no NVIDIA GPU at all.
+        if "Found no NVIDIA driver" in symptom.line and (case.on_windows or not case.report.target.gpus):
+            finding = case.explain("no_driver_on_windows" if case.on_windows else "no_driver", symptom)
         if finding is None or finding.code == "host-fault":
             return [case.on_other_gpu(symptom) or finding] if finding else []
         packages = case.packages([case.culprit(symptom)])
