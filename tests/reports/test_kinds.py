@@ -121,6 +121,13 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
         ("importlib.metadata.PackageNotFoundError: flashinfer", "error", "published as flashinfer-python"),
         ("importlib.metadata.PackageNotFoundError: bitsandbytes", "error", "vinstall 'bitsandbytes'"),
         ("AttributeError: module 'vllm.cache_ops' has no attribute 'gather'", "error", "build again"),
+        ("ImportError: cannot import name 'cache_ops' from 'vllm'", "error", "lacks its compiled module"),
+        (f"{LOST}\nPlease help.\n{LOST}".replace(")", ""), "warning", "which the installed zed"),
+        ("Cannot import name 'shard' from 'transformers.utils'", "error", "which the installed transformers"),
+        ("ModuleNotFoundError: No module named 'tensorrt_bindings'", "warning", "maker's index"),
+        ("ModuleNotFoundError: No module named 'cupy.cuda'", "error", "a folder named cupy"),
+        ("bash: python3.8: command not found", "error", "Install that Python"),
+        ("RuntimeError: Expected is_sm90 || is_sm8x || is_sm75 to be true", "error", "another attention"),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",
@@ -191,3 +198,9 @@ def test_a_machine_that_names_no_nvidia_gpu_is_not_told_to_load_the_driver():
     error = "RuntimeError: Found no NVIDIA driver on your system."
     assert "run on the CPU" in told(error=error)[1]
     assert "modprobe" in told(error=error, gpu="T4")[1]
+
+
+def test_a_kernel_that_is_not_found_on_a_new_gpu_is_not_the_hosts_fault():
+    warning = "NVIDIA GeForce RTX 5090 with CUDA capability sm_120 is not compatible with the current PyTorch"
+    causes = diagnose(error=f"NCCL WARN Cuda failure 'named symbol not found'\n{warning}").causes
+    assert [cause.code for cause in causes] == ["gpu-unsupported"]

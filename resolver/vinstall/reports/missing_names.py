@@ -17,7 +17,7 @@ from vinstall.reports.judged import JudgedReport
 from vinstall.reports.parsing.symptoms import Symptom
 
 _SKEWS = ("dependency-drift", "requirement-conflict", "file-collision")
-_KERNELS = re.compile(r"_C\w*|_?ext|\w+_(?:cuda|ext|ops|kernels)")
+_KERNELS = re.compile(r"_C\w*|_?ext|cuda_\w+|\w+_(?:cuda|ext|extensions|bindings|ops|kernels)")
 _FAILURES = ("Error", "StopIteration")
 _COMPILED = re.compile(r"_C\w*|_?core|_?ext|\w+_(?:cuda|cpu|ext)")
 
@@ -61,7 +61,9 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     is_elsewhere = origin.startswith("/") and "-packages" not in origin
     if (runs_checkout or is_elsewhere) and _COMPILED.fullmatch(path.rpartition(".")[2]):
         return [case.explain("checkout_hides", symptom, [package], **words)] if is_known else []
-    if _COMPILED.fullmatch(path.rpartition(".")[2]) and is_known:
+    if is_known and (
+        _COMPILED.fullmatch(path.rpartition(".")[2]) or (module == top and _KERNELS.fullmatch(name))
+    ):
         return [case.explain("not_compiled", symptom, [package], **words)]
     if is_known and is_attribute and module != top and _KERNELS.fullmatch(module.rpartition(".")[2]):
         return [case.explain("stale_extension", symptom, [package], **words)]
@@ -103,10 +105,12 @@ def _absent(module: str, symptom: Symptom, case: JudgedReport) -> list[Finding]:
             if symptom.is_raised
             else []
         )
+    # A known package may itself have such a name.
+    is_part = not is_known or module in report_knowledge().imports
+    if is_part and (symptom.is_raised or is_known) and (module.startswith("_") or _KERNELS.fullmatch(module)):
+        return [case.explain("extension_absent", symptom, path=module)]
     if is_known and (symptom.is_raised or symptom.frames):
         return [_cannot_run(package, symptom, case) or case.explain("package_absent", symptom, [package])]
-    if symptom.is_raised and not is_known and (module.startswith("_") or _COMPILED.fullmatch(module)):
-        return [case.explain("extension_absent", symptom, path=module)]
     # Programs log the optional modules that they miss, and an unknown one may be the program's own.
     return [case.explain("module_absent", symptom, path=module)] if is_known or symptom.is_raised else []
 
@@ -178,5 +182,7 @@ def read_program(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     )
     if system_package := report_knowledge().system_programs.get(tool):
         return [case.explain("system_program_absent", symptom, tool=tool, system_package=system_package)]
+    if re.fullmatch(r"python[\d.]*", tool):
+        return [case.explain("python_absent", symptom, tool=tool)]
     # Where a program opens a name, it may be that of a data file.
     return [] if "tool_opened" in symptom.groups else [case.explain("script_absent", symptom, tool=tool)]

@@ -36,6 +36,7 @@ from vinstall.reports.parsing.symptoms import Symptom
 from vinstall.reports.undefined_symbols import read_symbol
 
 _NUMBERED = re.compile(r"n(\d+)")
+_SYMBOL_NOT_FOUND = 500
 _DEPENDENCY = re.compile(
     r"(?<![\w.-])([A-Za-z][\w.-]*)(?:\[[\w,-]*\])?(?:(?: \d|[=<>])\S*)? (?:depends on|requires?) ([\w.-]*\w)"
 )
@@ -91,7 +92,10 @@ def _applies(signature: Signature, symptom: Symptom, case: JudgedReport) -> bool
 def _numbered(kind: faults.Library) -> Callable[[Symptom, JudgedReport], list[Finding]]:
     def read_number(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         named = (match[1] for name in symptom.groups if (match := _NUMBERED.fullmatch(name)))
-        finding = faults.explain(kind, int(symptom.groups.get("number") or next(named)), case.report.target)
+        number = int(symptom.groups.get("number") or next(named))
+        if number == _SYMBOL_NOT_FOUND and case.report.shows("gpu_warning"):
+            return []  # The symbol is a kernel that was not compiled for this GPU.
+        finding = faults.explain(kind, number, case.report.target)
         # The framework says so also where there is no NVIDIA GPU at all.
         if "Found no NVIDIA driver" in symptom.line and (case.on_windows or not case.report.target.gpus):
             finding = case.explain("no_driver_on_windows" if case.on_windows else "no_driver", symptom)

@@ -31,6 +31,8 @@ _FAILED_IMPORT = re.compile(
 )
 _OWN_FRAME = re.compile(r'File "([^"]{1,500})", line \d')
 _RAISING = re.compile(r"""line \d+, in \S+ raise \w+\( ?f?["'][^"']{0,60}$""")
+# The file in which an earlier error missed a name is no frame.
+_ORIGIN = re.compile(r"(?<=' \()\S{1,300}\.py")
 _INSTALLED = re.compile(r"(?:site|dist)-packages/+(\w+)")
 # As Python and IPython show it. A program that is run with -m is not being imported.
 _IMPORTING = re.compile(
@@ -176,6 +178,7 @@ def _is_harmless(match: re.Match[str]) -> bool:
 
 def _symptom(signature: Signature | None, match: re.Match[str], flat: str) -> Symptom:
     before = flat[max(0, match.start() - _TRACEBACK_REACH) : match.start()]
+    before = _ORIGIN.sub(lambda origin: "." * len(origin[0]), before)
     sentence, traced, before = before.rpartition(_TRACEBACK)
     tied = _TIED.search(re.sub(r"\w+Error: \S* ?$", "", (sentence if traced else before)[-400:]))
     words = before.rsplit(" ", 2)[-2:]
