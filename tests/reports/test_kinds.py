@@ -128,6 +128,16 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
         ("ModuleNotFoundError: No module named 'cupy.cuda'", "error", "a folder named cupy"),
         ("bash: python3.8: command not found", "error", "Install that Python"),
         ("RuntimeError: Expected is_sm90 || is_sm8x || is_sm75 to be true", "error", "another attention"),
+        (
+            "ImportError: Loading it requires auto-awq library (pip install autoawq)",
+            "error",
+            "vinstall 'autoawq'",
+        ),
+        (
+            traceback(f"{SITE}/zed/a.py", error="OSError: libzed.so.0: cannot open shared object file"),
+            "error",
+            "its own files",
+        ),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",

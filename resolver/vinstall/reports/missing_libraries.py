@@ -62,7 +62,9 @@ def read_library(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         return [(known.collides and case.finding_about(["file-collision"], known.collides)) or own]
     if symptom.survived and all(each.survived for each in case.report.symptoms if each.signature):
         return []
-    return [case.explain("system_library", symptom, [needer], needer=case.describe(needer) or "A module")]
+    stem = re.split(r"[_.]", soname.removeprefix("lib"))[0]
+    cause = "own_library" if stem in needer.split("-") else "system_library"
+    return [case.explain(cause, symptom, [needer], needer=case.describe(needer) or "A module")]
 
 
 def read_damaged(symptom: Symptom, case: JudgedReport) -> list[Finding]:
