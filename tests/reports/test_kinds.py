@@ -138,6 +138,23 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
             "error",
             "its own files",
         ),
+        (
+            traceback(f"{SITE}/zed/a.py", error="NameError: name 'Unpack' is not defined"),
+            "warning",
+            "zed uses Unpack",
+        ),
+        (
+            traceback(f"{SITE}/a/__init__.py", f"{SITE}/zed/__init__.py", error="TypeError: odd"),
+            "warning",
+            "one of its dependencies",
+        ),
+        ("/bin/sh: 1: zed-cli: not found", "warning", "zed-cli is not on PATH"),
+        ("No such file or directory: '/usr/local/cuda:/opt/cuda/bin/nvcc'", "error", "a colon"),
+        (
+            "TypeError: memory_efficient_attention() got an unexpected keyword argument 'a'",
+            "warning",
+            "installed xformers",
+        ),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",
@@ -160,6 +177,8 @@ def test_a_kind_of_fault(error, severity, words):
         "FileNotFoundError: [Errno 2] No such file or directory: 'weights'",
         "ValueError: the schedule requires warmup 0.5 or higher",
         "RuntimeError: Failed to build TensorRT engine",
+        traceback("/app/a.py", error="NameError: name 'Modle' is not defined"),
+        "Weights only load failed. In PyTorch 2.6, we changed it. WeightsUnpickler error: Unsupported operand 60",
     ],
 )
 def test_a_programs_own_mistake_blames_no_package(error):

@@ -122,7 +122,7 @@ def read_failed_import(symptoms: Sequence[Symptom], case: JudgedReport) -> list[
     if failed is None:
         return []
     package = package_of_import(failed.imported)
-    others = [name for name in failed.importers if name != package][:1]
+    others = [name for name in failed.importers[:1] if name != package]
     partner = case.describe(others[0]) if others else "one of its dependencies"
     words = {"failing": case.describe(package), "partner": partner, "line": failed.line}
     return [case.explain("fails_at_import", failed, [package, *others], **words)]
@@ -173,6 +173,14 @@ def read_call(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         return []
     caller = package_of_import(symptom.innermost)
     return [case.explain("call_skew", symptom, [caller], caller=case.describe(caller) or "The program")]
+
+
+def read_undefined_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
+    """A released package seldom misspells a name: an import that it guards has failed."""
+    if not symptom.innermost:
+        return []
+    package = package_of_import(symptom.innermost)
+    return [case.explain("guarded_import", symptom, [package], caller=case.describe(package))]
 
 
 def read_program(symptom: Symptom, case: JudgedReport) -> list[Finding]:

@@ -215,12 +215,14 @@ def _is_exception(symptom: Symptom) -> bool:
 
 def _open_errors(symptoms: Sequence[Symptom]) -> list[Symptom]:
     """The errors that are left to explain where no cause was found. Exceptions come first, as they say more."""
-    remarked = [each.at for each in symptoms if each.signature and each.signature.remark]
+    remarked = [each for each in symptoms if each.signature and each.signature.remark]
 
     def is_open(symptom: Symptom) -> bool:
         if signature := symptom.signature:
             return signature.weak and not (signature.code or signature.reader or symptom.survived)
-        return not any(0 <= at - symptom.at < len(symptom.line) for at in remarked)
+        return not any(
+            0 <= each.at - symptom.at < len(symptom.line) or each.line in symptom.line for each in remarked
+        )
 
     return sorted(filter(is_open, symptoms), key=lambda symptom: not _is_exception(symptom))
 

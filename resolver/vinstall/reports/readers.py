@@ -31,6 +31,7 @@ from vinstall.reports.missing_names import (
     read_name,
     read_program,
     read_request,
+    read_undefined_name,
 )
 from vinstall.reports.parsing.symptoms import Symptom
 from vinstall.reports.undefined_symbols import read_symbol
@@ -228,6 +229,7 @@ _READERS: dict[str, Callable[[Symptom, JudgedReport], list[Finding]]] = {
     "interface": read_interface,
     "call": read_call,
     "program": read_program,
+    "undefined_name": read_undefined_name,
     "gpu_floor": _gpu_floor,
     "conflict": _conflict,
     "versions": _versions,
