@@ -158,7 +158,7 @@ def read_interface(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     """A well-known class or function lacks the argument or the attribute that its caller uses."""
     callee = symptom.groups["callee"]
     package = next(name for name, owned in report_knowledge().owners.items() if re.fullmatch(owned, callee))
-    caller = case.culprit(symptom, package)
+    caller = _caller(symptom, package)
     words = {"caller": case.describe(caller) or "The program", "path": f"{callee}'s {symptom.groups['name']}"}
     finding = case.explain("name_skew", symptom, [package, caller], **words)
     # In the reporter's own code, it may be a slip.
