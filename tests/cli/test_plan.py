@@ -46,9 +46,10 @@ def test_the_summary(releases, vinstall):
     ]
 
 
-def test_a_note_about_several_packages_is_said_once(index, vinstall):
+@pytest.mark.parametrize("command", ["plan", "check"])
+def test_a_note_about_several_packages_is_said_once(index, vinstall, command):
     index.add(*(sdist(name) for name in "abc"))
-    asked = ("plan", *"abc", "--gpu", "H100", "--driver", "595.45.04")
+    asked = (command, *"abc", "--gpu", "H100", "--driver", "595.45.04")
     said = vinstall(*asked).check().out
     assert said.count("note[unchecked]") == 1 and "The same goes for b and c." in said
     assert len(vinstall(*asked, "--json").json["findings"]) == 3

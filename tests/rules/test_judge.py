@@ -98,7 +98,7 @@ def test_the_driver_needs_only_the_majors_floor(driver, errors):
 
 def test_a_gpu_without_bf16_gets_a_note():
     (note,) = verdict(stacks.vllm(), on=machine("V100", "550"))
-    assert (note.code, note.severity, "--dtype half" in note.message) == ("dtype-unsupported", "note", True)
+    assert (note.code, note.severity, "--dtype half" in note.fix) == ("dtype-unsupported", "note", True)
 
 
 def test_alternatives_load_if_one_does():

@@ -43,7 +43,7 @@ def _show(picked: Plan, repair: RequestRepair | None, console: Console, *, searc
         f"pip and uv would pick {summary.headline(picked)}." if picked.stack else "pip and uv would fail."
     )
     console.say()
-    console.findings(picked.findings)
+    summary.show_findings(picked, console)
     if picked.ok:
         is_unchecked = any(finding.code == "unchecked" for finding in picked.findings)
         console.say("No fault was found in what could be checked." if is_unchecked else "It fits.", "good")

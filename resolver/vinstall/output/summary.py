@@ -95,12 +95,16 @@ def show_plan(plan: Plan, console: Console) -> None:
         console.paragraph(f"Held back to the release's own time: {held}. `--deps newest` turns that off.")
     if any(finding.always_shown or console.verbose for finding in plan.findings):
         console.say()
-    console.findings(plan.findings if console.verbose else _said_once(plan))
+    show_findings(plan, console)
     if console.verbose and plan.stack:
         console.say()
         for build in plan.builds:
             console.say(f"  {build.name}=={build.version}{' (installed)' if build.installed else ''}")
     console.say()
+
+
+def show_findings(plan: Plan, console: Console) -> None:
+    console.findings(plan.findings if console.verbose else _said_once(plan))
 
 
 def _said_once(plan: Plan) -> list[Finding]:

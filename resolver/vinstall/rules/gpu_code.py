@@ -228,9 +228,6 @@ def dtypes(case: Case) -> Iterator[Finding]:
     for name, role in case.roles.packages.items():
         for _, gpu in case.gpus if role.half_flag and name in case.stack else ():
             if gpu.capability < _FIRST_WITH_BF16:
-                message = (
-                    f"The {gpu} has no bf16, which most models default to: pass {role.half_flag} to {name}."
-                )
-                yield Finding(
-                    "dtype-unsupported", "note", message, name, f"Pass {role.half_flag}.", "documented"
-                )
+                message = f"The {gpu} has no bf16, which most models default to."
+                fix = f"Pass {role.half_flag} to {name}."
+                yield Finding("dtype-unsupported", "note", message, name, fix, "documented")
