@@ -155,6 +155,13 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
             "warning",
             "installed xformers",
         ),
+        ("Loading the model\nIllegal instruction\nOS: Zorin", "warning", "AVX"),
+        (
+            'ptxas does not support CC 8.6\nPTX kernel "a" from module: CUDA_ERROR_NOT_FOUND: named symbol not found',
+            "error",
+            "no ptxas",
+        ),
+        ("ModuleNotFoundError: No module named 'faiss'", "error", "vinstall faiss-gpu"),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",
@@ -177,6 +184,7 @@ def test_a_kind_of_fault(error, severity, words):
         "FileNotFoundError: [Errno 2] No such file or directory: 'weights'",
         "ValueError: the schedule requires warmup 0.5 or higher",
         "RuntimeError: Failed to build TensorRT engine",
+        "RuntimeError: CUDA error: Illegal instruction was encountered",
         traceback("/app/a.py", error="NameError: name 'Modle' is not defined"),
         "Weights only load failed. In PyTorch 2.6, we changed it. WeightsUnpickler error: Unsupported operand 60",
     ],
@@ -233,3 +241,9 @@ def test_a_kernel_that_is_not_found_on_a_new_gpu_is_not_the_hosts_fault():
     warning = "NVIDIA GeForce RTX 5090 with CUDA capability sm_120 is not compatible with the current PyTorch"
     causes = diagnose(error=f"NCCL WARN Cuda failure 'named symbol not found'\n{warning}").causes
     assert [cause.code for cause in causes] == ["gpu-unsupported"]
+
+
+def test_a_quoted_path_is_told_without_its_quote():
+    assert told(error="failed with ImportError('/usr/lib/libcuda.so.1: file too short')")[1].startswith(
+        "/usr/lib/"
+    )

@@ -63,7 +63,7 @@ def read_library(symptom: Symptom, case: JudgedReport) -> list[Finding]:
     if symptom.survived and all(each.survived for each in case.report.symptoms if each.signature):
         return []
     stem = re.split(r"[_.]", soname.removeprefix("lib"))[0]
-    cause = "own_library" if stem in needer.split("-") else "system_library"
+    cause = "own_library" if any(word.endswith(stem) for word in needer.split("-")) else "system_library"
     return [case.explain(cause, symptom, [needer], needer=case.describe(needer) or "A module")]
 
 

@@ -110,7 +110,8 @@ def _absent(module: str, symptom: Symptom, case: JudgedReport) -> list[Finding]:
     if is_part and (symptom.is_raised or is_known) and (module.startswith("_") or _KERNELS.fullmatch(module)):
         return [case.explain("extension_absent", symptom, path=module)]
     if is_known and (symptom.is_raised or symptom.frames):
-        return [_cannot_run(package, symptom, case) or case.explain("package_absent", symptom, [package])]
+        published = report_knowledge().misnamed.get(package, package)
+        return [_cannot_run(package, symptom, case) or case.explain("package_absent", symptom, [published])]
     # Programs log the optional modules that they miss, and an unknown one may be the program's own.
     return [case.explain("module_absent", symptom, path=module)] if is_known or symptom.is_raised else []
 

@@ -186,7 +186,8 @@ def _symptom(signature: Signature | None, match: re.Match[str], flat: str) -> Sy
     if named := _FILE_BEFORE.match(words[-1] or words[0].rpartition("'")[2]):
         file = named[1]
     else:
-        file = words[-1] + match[0].partition(":")[0] if "/" in words[-1] and "soname" in groups else ""
+        folder = words[-1].rpartition("'")[2]
+        file = folder + match[0].partition(":")[0] if "/" in folder and "soname" in groups else ""
     needed_by = _FILE_AFTER.match(flat, match.end())
     offset = match.start() - len(before)
     near = max(0, len(before) - 300)
