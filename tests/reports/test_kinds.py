@@ -162,6 +162,13 @@ ARGUMENT = "TypeError: load() got an unexpected keyword argument 'fast'"
             "no ptxas",
         ),
         ("ModuleNotFoundError: No module named 'faiss'", "error", "vinstall faiss-gpu"),
+        ("ValueError: libcublas.so.*[0-9] not found in the system path", "error", "--force-reinstall"),
+        ("Failed to load libnvrtc.so.11..1", "error", "nvidia-cuda-nvrtc-cu11"),
+        (
+            "AttributeError: module 'vllm._custom_ops' has no attribute 'a'",
+            "error",
+            "which the installed vllm",
+        ),
         (f"{NOT_FOUND} cv2 (from versions: none)", "error", "Install opencv-python"),
         (
             f"Using cached a-1.0.tar.gz\nCollecting zed\nUsing cached zed-2.0.tar.gz\n{FAILED}",
@@ -184,6 +191,7 @@ def test_a_kind_of_fault(error, severity, words):
         "FileNotFoundError: [Errno 2] No such file or directory: 'weights'",
         "ValueError: the schedule requires warmup 0.5 or higher",
         "RuntimeError: Failed to build TensorRT engine",
+        "RuntimeError: It requires a mask. I tried pip install torch again",
         "RuntimeError: CUDA error: Illegal instruction was encountered",
         traceback("/app/a.py", error="NameError: name 'Modle' is not defined"),
         "Weights only load failed. In PyTorch 2.6, we changed it. WeightsUnpickler error: Unsupported operand 60",

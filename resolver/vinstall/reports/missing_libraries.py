@@ -166,7 +166,7 @@ class _Missing:
         if not major or major < _FIRST_MAJOR_WITH_WHEELS:
             return str(major or "")
         in_wheels = soname_for(self.library.stem, major).partition(".so.")[2]
-        return number if "." in number and Version(number) < Version(in_wheels) else ""
+        return number if re.fullmatch(r"\d+\.\d+", number) and Version(number) < Version(in_wheels) else ""
 
     def _clash(self) -> Finding | None:
         """Where two builds write one module, the copy on disk may be the other CUDA major's."""
@@ -223,7 +223,8 @@ class _Missing:
         is_foreign = needer != FRAMEWORK and (needer or "_" in self.symptom.facts.soname)
         if listed and not soname_number(self.symptom.facts.soname) and extra:
             return self._explain("library_hidden", needer, wheel, held=listed)
-        if self.symptom.groups.get("soname", "").endswith(".so"):
+        # The framework's own search ends the name with a wildcard.
+        if self.symptom.groups.get("soname", "").endswith(".so") and ".so.*" not in self.symptom.line:
             return self._explain("library_unnumbered", needer, wheel, major=self._major or _COMMONEST_MAJOR)
         if "split_site" in case.report.facts:
             return self._explain("library_in_other_site", needer, wheel)

@@ -17,7 +17,7 @@ from vinstall.reports.judged import JudgedReport
 from vinstall.reports.parsing.symptoms import Symptom
 
 _SKEWS = ("dependency-drift", "requirement-conflict", "file-collision")
-_KERNELS = re.compile(r"_C\w*|_?ext|cuda_\w+|\w+_(?:cuda|ext|extensions|bindings|ops|kernels)")
+_KERNELS = re.compile(r"_C\w*|_?ext|cuda_\w+|[a-z]\w*_(?:cuda|ext|extensions|bindings|ops|kernels)")
 _FAILURES = ("Error", "StopIteration")
 _COMPILED = re.compile(r"_C\w*|_?core|_?ext|\w+_(?:cuda|cpu|ext)")
 
@@ -65,7 +65,7 @@ def read_name(symptom: Symptom, case: JudgedReport) -> list[Finding]:
         _COMPILED.fullmatch(path.rpartition(".")[2]) or (module == top and _KERNELS.fullmatch(name))
     ):
         return [case.explain("not_compiled", symptom, [package], **words)]
-    if is_known and is_attribute and module != top and _KERNELS.fullmatch(module.rpartition(".")[2]):
+    if is_known and is_attribute and _KERNELS.fullmatch(module.partition(".")[2]):
         return [case.explain("stale_extension", symptom, [package], **words)]
     if runs_checkout or not (is_known or (symptom.is_raised and not is_elsewhere)):
         return []
