@@ -192,8 +192,6 @@ def run() -> NoReturn:
     _leave_ascii_locale()
     # A plan makes millions of objects and almost no cycles, so frequent collections only cost time.
     gc.set_threshold(500_000)
-    # The fetching threads give way at each read anyway; taking turns in the middle of parsing only costs time.
-    sys.setswitchinterval(0.05)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
