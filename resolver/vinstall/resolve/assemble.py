@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from vinstall.errors import UnfinishedError
@@ -94,8 +93,7 @@ def _with_files(stack: Stack, choices: Choices) -> Stack:
     """Name the index's file for each installed build too: lock files and reinstalls need it."""
     finder, builds = choices.finder, dict(stack.builds)
     present = [build for build in stack if build.installed and not build.installed.direct_url]
-    for build in present:
-        choices.client.tasks.start(("slots", finder, build.name), partial(finder.slots, build.name))
+    choices.preparer.list_ahead(build.name for build in present)
     # What is installed needs no index, so an unreachable one is no failure here.
     with suppress(UnfinishedError):
         for build in present:

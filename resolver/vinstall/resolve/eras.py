@@ -89,11 +89,12 @@ class Eras:
         if candidate.name not in preparer.requested or candidate.name in preparer.request.locked:
             return False
         required = {canonicalize_name(r.name) for r in preparer.requires(candidate) if not r.url}
-        return {candidate.name, *required}.issuperset(preparer.requested) and any(
-            self._days_behind(candidate, name) > _ABANDONED_AFTER
-            for name in required
-            if is_known_gpu_name(name)
-        )
+        if not {candidate.name, *required}.issuperset(preparer.requested):
+            return False
+        of_gpu = list(filter(is_known_gpu_name, required))
+        if preparer.client.http.requests:
+            preparer.list_ahead(of_gpu)
+        return any(self._days_behind(candidate, name) > _ABANDONED_AFTER for name in of_gpu)
 
     def _days_behind(self, candidate: Candidate, project: str) -> int:
         releases = self._preparer.finder.newest_first(project, lambda version: not version.is_prerelease)

@@ -190,6 +190,11 @@ class Preparer:
         if self.client.http.requests:
             self.client.tasks.start(("build", candidate), partial(self.build, candidate))
 
+    def list_ahead(self, names: Iterable[str]) -> None:
+        """Read these projects' listings side by side, for a caller that will ask for them one by one."""
+        for name in names:
+            self.client.tasks.start(("slots", self.finder, name), partial(self.finder.slots, name))
+
     def stack(self, builds: Iterable[Build], *, complete: bool) -> Stack:
         complete = complete and not self.policy.no_deps
         return Stack.of(
