@@ -242,7 +242,7 @@ def _outlived(symptom: Symptom, symptoms: Sequence[Symptom]) -> bool:
 def _may_have_stopped(symptom: Symptom, symptoms: Sequence[Symptom]) -> bool:
     """Whether it is part of an exception, or no exception of another kind ended the program."""
     raised = list(filter(_is_exception, symptoms))
-    # Of a line that was logged and then raised, only the first is kept.
+    # Only one of a repeated line is kept, and it may not be the one in the exception.
     if any(
         -len(symptom.line) < symptom.at - each.at < len(each.line) or symptom.line in each.line
         for each in raised
